@@ -1,0 +1,33 @@
+"""Domain generalization by billiard reflections in a Krylov subspace.
+
+The names in `__all__` are the public Python interface. They load on first use, so that the command
+line starts without torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from carom.data.splits import domainbed_split
+    from carom.errors import InputError
+    from carom.geometry.explore import explore
+    from carom.geometry.trajectory import Trajectory
+
+__all__ = ["InputError", "Trajectory", "domainbed_split", "explore"]
+
+_HOMES = {
+    "InputError": "carom.errors",
+    "Trajectory": "carom.geometry.trajectory",
+    "domainbed_split": "carom.data.splits",
+    "explore": "carom.geometry.explore",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'carom' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

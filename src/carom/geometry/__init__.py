@@ -1,0 +1,1 @@
+"""Billiards on a loss surface. Needs only torch, so it works on any model."""

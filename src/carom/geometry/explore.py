@@ -1,0 +1,117 @@
+"""The Billiard Optimization Algorithm from start to end: `launch`, then `advance` until the ball stops."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from carom.errors import InputError
+from carom.geometry.billiard import Ball, Search, bounce
+from carom.geometry.krylov import Basis, first_direction, lanczos
+from carom.geometry.objective import LossFunction, Objective
+from carom.geometry.search.golden import golden
+from carom.geometry.search.interpolate import interpolate
+from carom.geometry.settings import BilliardSettings
+from carom.geometry.status import Status
+from carom.geometry.table import WALL_TOLERANCE, Table
+from carom.geometry.trajectory import Trajectory
+
+SEARCHES: dict[str, Search] = {"interpolate": interpolate, "golden": golden}
+
+
+def explore(
+    model: nn.Module,
+    loss_fn: LossFunction,
+    batches: Iterable[Any],
+    *,
+    K: int = 10,
+    delta_loss: float = 0.05,
+    h: float = 0.5,
+    bounces: int = 20,
+    search: str = "interpolate",
+    hvp: str = "finite_difference",
+    epsilon: float = 1e-3,
+) -> Trajectory:
+    """Plays billiards around the model's present parameters θ₀, and leaves the model as it was.
+
+    The table is {θ₀ + Qz : ℓ ≤ ℓ(θ₀) + delta_loss}, where Q spans {g, Hg, …, H^(K−1)g} at θ₀ and ℓ is
+    the mean loss over all samples. The model runs in eval mode; the parameters that require grad move.
+
+    Args:
+        model: Called as `model(inputs)`. Its trainable parameters are float32 or float64.
+        loss_fn: `loss_fn(outputs, targets)` is a batch's mean loss.
+        batches: Pairs (inputs, targets), with the same samples each time they are iterated.
+        K: The subspace's dimension, at most.
+        delta_loss: The wall's height above the loss at θ₀.
+        h: The first trial step of each wall search.
+        bounces: The number of walls to visit. If there are fewer, the result's `status` says why.
+        search: "interpolate", or "golden" for the paper's search.
+        hvp: Hessian products by "finite_difference" of gradients, or "exact" by double backward.
+        epsilon: The finite difference's step.
+    """
+    settings = BilliardSettings(K, delta_loss, h, bounces, search, hvp, epsilon)
+    with torch.inference_mode(False):
+        objective = Objective(model, loss_fn, batches)
+        trajectory = launch(objective, settings)
+        while trajectory.status is Status.ROLLING:
+            trajectory = advance(trajectory, objective, settings)
+    return trajectory
+
+
+def launch(
+    objective: Objective, settings: BilliardSettings, on_vector: Callable[[], object] = lambda: None
+) -> Trajectory:
+    """Builds the table around the model's parameters, and aims the ball along the first direction."""
+    start = objective.model.point()
+    loss, gradient = objective.loss_and_gradient(start)
+    if not math.isfinite(loss) or not gradient.isfinite().all():
+        raise InputError(
+            f"The loss ({loss}) or its gradient is not finite at the start. Check the data and the weights."
+        )
+    _require_agreement(loss, objective.loss(start), torch.finfo(start.dtype).eps, settings.delta_loss)
+
+    def product(vector: Tensor) -> Tensor:
+        if settings.hvp == "exact":
+            result = objective.hessian_product(start, vector)
+        else:
+            _, moved = objective.loss_and_gradient(start + settings.epsilon * vector)
+            result = (moved - gradient) / settings.epsilon
+        on_vector()
+        return result
+
+    if gradient.any():
+        basis = lanczos(product, (gradient / gradient.abs().max()).to(start.dtype), settings.K)
+        direction = first_direction(basis.curvature, settings.K)
+        ball = Ball(torch.zeros_like(direction), direction, loss, basis.project(gradient))
+        status = Status.ROLLING if settings.bounces else Status.COMPLETE
+    else:
+        nowhere = torch.zeros(0, dtype=torch.float64)
+        basis = Basis(start.new_zeros(0, len(start)), nowhere.reshape(0, 0))
+        ball, status = Ball(nowhere, nowhere, loss, nowhere), Status.ZERO_GRADIENT
+    height = float(settings.delta_loss)
+    table = Table(start, basis, loss, loss + height, WALL_TOLERANCE * height)
+    return Trajectory(table, ball, (), status, replace(objective.passes))
+
+
+def advance(trajectory: Trajectory, objective: Objective, settings: BilliardSettings) -> Trajectory:
+    """The trajectory after one more bounce, or with the status that ended it."""
+    outcome = bounce(objective, trajectory.table, trajectory.ball, SEARCHES[settings.search], settings.h)
+    trajectory = replace(trajectory, passes=replace(objective.passes))
+    if isinstance(outcome, Status):
+        return replace(trajectory, status=outcome)
+    walls = (*trajectory.walls, outcome)
+    status = Status.ROLLING if len(walls) < settings.bounces else Status.COMPLETE
+    return replace(trajectory, ball=outcome.ball, walls=walls, status=status)
+
+
+def _require_agreement(first: float, second: float, rounding: float, delta_loss: float) -> None:
+    """Allows for rounding, as from shuffled batches, and for noise far below the wall's tolerance."""
+    if not abs(first - second) <= max(100 * rounding * abs(first), 1e-5 * delta_loss):
+        raise InputError(
+            f"Two passes over the batches disagree: the same parameters gave losses of {first:.8g} and "
+            f"{second:.8g}. Walls need one fixed function, so turn off random augmentation, random "
+            "sampling (also shuffle with drop_last) and any dropout that stays on in eval mode."
+        )

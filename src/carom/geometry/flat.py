@@ -1,0 +1,50 @@
+"""A model seen as a function of one vector: its trainable parameters, end to end."""
+
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from carom.errors import InputError
+
+
+class FlatModel:
+    """Runs a model at any point θ without writing θ into it, so that no trial point can be checkpointed."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self.trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        if not self.trainable:
+            raise InputError("No parameter of the model requires grad, so there is nothing to move.")
+        self.sizes = [p.numel() for p in self.trainable.values()]
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.trainable.values())).device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return reduce(torch.promote_types, (p.dtype for p in self.trainable.values()))
+
+    def point(self) -> Tensor:
+        """A copy of the model's present parameters, shape (N,)."""
+        return torch.cat([p.detach().reshape(-1) for p in self.trainable.values()])
+
+    def split(self, point: Tensor) -> dict[str, Tensor]:
+        """The pieces of a vector, each with its parameter's name, shape, dtype and device."""
+        if point.numel() != sum(self.sizes):
+            raise InputError(
+                f"The model has {sum(self.sizes):,} trainable numbers, but the point has {point.numel():,}. "
+                "Use the model that it came from, with the same parameters frozen."
+            )
+        pieces = zip(self.trainable.items(), point.split(self.sizes), strict=True)
+        return {name: piece.view(p.shape).to(p) for (name, p), piece in pieces}
+
+    def __call__(self, point: Tensor, inputs: Any) -> Any:
+        return torch.func.functional_call(self.model, self.split(point), (inputs,))
+
+    @torch.no_grad()
+    def load(self, point: Tensor) -> None:
+        for name, piece in self.split(point).items():
+            self.trainable[name].copy_(piece)

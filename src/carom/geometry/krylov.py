@@ -1,0 +1,90 @@
+"""An orthonormal basis of span{g, Hg, …, H^(K−1)g}, and the paper's first direction in it."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Basis:
+    """`vectors` is Qᵀ, shape (k, N), beside the model. `hessian` is QᵀHQ as measured, (k, k) on the CPU."""
+
+    vectors: Tensor
+    hessian: Tensor
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    @property
+    def curvature(self) -> Tensor:
+        """T, the symmetric part of QᵀHQ. Its eigenvalues are the Ritz values."""
+        return (self.hessian + self.hessian.T) / 2
+
+    @property
+    def asymmetry(self) -> float:
+        """A true Hessian is symmetric, so this estimates the products' relative error at no cost."""
+        size = float(self.hessian.norm())
+        return float((self.hessian - self.hessian.T).norm()) / size if size else 0.0
+
+    def project(self, vector: Tensor) -> Tensor:
+        """Qᵀv, as k float64 coordinates on the CPU."""
+        vector = vector.double()
+        return torch.stack([row.double() @ vector for row in self.vectors]).cpu()
+
+    def lift(self, coordinates: Tensor) -> Tensor:
+        """Qz in float64. Row by row, which needs no float64 copy of Q and is out of TF32's reach."""
+        total = self.vectors.new_zeros(self.vectors.shape[1], dtype=torch.float64)
+        for row, weight in zip(self.vectors, coordinates.tolist(), strict=True):
+            total.add_(row, alpha=weight)
+        return total
+
+
+def lanczos(product: Callable[[Tensor], Tensor], start: Tensor, K: int) -> Basis:
+    """At most K vectors from K products with H, stored in `start`'s dtype.
+
+    Raw powers H^k g overflow and lose rank, so each product is orthogonalised against every earlier
+    vector. The basis stops short when a product adds nothing but rounding: the subspace is then invariant.
+    """
+    K = min(K, len(start))
+    epsilon = torch.finfo(start.dtype).eps
+    vectors = start.new_zeros(K, len(start))
+    hessian = torch.zeros(K, K, dtype=torch.float64)
+    vectors[0] = start.double() / start.double().norm()
+    largest = 0.0
+    for j in range(K):
+        basis = Basis(vectors[: j + 1], hessian[: j + 1, : j + 1])
+        residual = product(vectors[j]).double()
+        length = float(residual.norm())
+        if not residual.isfinite().all():
+            warnings.warn(f"A Hessian product is not finite, so the basis ends at K={j + 1}.", stacklevel=2)
+            break
+        # One sweep leaves an error in proportion to what it cancelled; the second removes that.
+        for _ in range(2):
+            overlap = basis.project(residual)
+            residual = residual - basis.lift(overlap)
+            hessian[: j + 1, j] += overlap
+        new = float(residual.norm())
+        largest = max(largest, length)
+        if j + 1 == K or new <= max(epsilon**0.5 * length, 10 * epsilon * largest):
+            break
+        hessian[j + 1, j] = new
+        vectors[j + 1] = residual / new
+    return basis
+
+
+def first_direction(curvature: Tensor, K: int) -> Tensor:
+    """The coordinates of p₀ = −normalize(Σ_{k<K} H^k g), which are those of −Σ T^k e₁.
+
+    Horner's rule, rescaled at each step so that no power overflows. Where the terms cancel, p₀ = −g/‖g‖.
+    """
+    first = torch.zeros(len(curvature), dtype=torch.float64)
+    first[0] = 1.0
+    total, scale = first, 1.0
+    for _ in range(K - 1):
+        total = curvature @ total + scale * first
+        size = max(float(total.abs().max()), scale)
+        total, scale = total / size, scale / size
+    return -total / total.norm() if total.any() else -first

@@ -1,0 +1,71 @@
+"""The default wall search: fit a curve to what is known of the ray, and try where it meets the wall."""
+
+import math
+from collections.abc import Callable
+
+from carom.geometry.search.ray import MAX_PASSES, REACH, Ray, Trial, collapsed
+from carom.geometry.status import Status
+
+# Safeguards against a bad fit. Before a bracket exists, a step grows by a factor within _GROWTH. Inside
+# one, it keeps _MARGIN of the width from each end, and bisects if _PATIENCE trials have not halved it.
+_GROWTH = (1.01, 8.0)
+_MARGIN = 0.01
+_PATIENCE = 3
+
+
+def interpolate(ray: Ray, h: float) -> Trial | Status:
+    """The first trial is h, or nearer where the known slope and curvature put the wall nearer."""
+    low, high = 0.0, math.inf
+    finite: list[Trial] = []
+    widths: list[float] = []
+    step = max(_crossing(ray, lambda _: ray.curvature, low, h), 1e-6 * min(h, 1.0))
+    for count in range(1, MAX_PASSES + 1):
+        trial = ray.trial(step)
+        if trial.arrived:
+            return trial
+        low, high = (step, high) if trial.miss < 0 else (low, step)
+        if math.isfinite(trial.loss):
+            finite.append(trial)
+
+        if math.isinf(high):
+            if low > REACH * max(h, 1.0):
+                break
+            least = _GROWTH[0] if count <= _PATIENCE else 2.0
+            step = _crossing(ray, _fit(ray, finite), least * low, _GROWTH[1] * low)
+            continue
+        if collapsed(low, high):
+            break
+        width = high - low
+        widths.append(width)
+        stalled = len(widths) > _PATIENCE and width > widths[-1 - _PATIENCE] / 2
+        if stalled or not math.isfinite(trial.loss):
+            step = low + width / 2
+        else:
+            step = _crossing(ray, _fit(ray, finite), low + _MARGIN * width, high - _MARGIN * width)
+    return Status.NO_WALL if math.isinf(high) else Status.CLIFF
+
+
+def _fit(ray: Ray, trials: list[Trial]) -> Callable[[float], float]:
+    """κ(α) in ℓ(α) = ℓ(0) + slope·α + κ(α)·α²/2, as a line through the last two trials.
+
+    The curve is thus a parabola after one trial and a cubic after more, true to the slope at 0.
+    """
+    known = [(t.step, 2 * ((t.loss - ray.loss) / t.step - ray.slope) / t.step) for t in trials[-2:]]
+    (first, at_first), (last, at_last) = known[0], known[-1]
+    rate = (at_last - at_first) / (last - first) if last != first else 0.0
+    return lambda step: at_last + rate * (step - last)
+
+
+def _crossing(ray: Ray, curvature: Callable[[float], float], low: float, high: float) -> float:
+    """Where the fitted curve first rises to the aim, or the nearer end if that is not in [low, high]."""
+
+    def short(step: float) -> bool:
+        return ray.loss + step * (ray.slope + step * curvature(step) / 2) < ray.aim(step)
+
+    # A cubic can cross twice, so walk a grid to the first crossing before bisecting. No pass is spent.
+    grid = (low + (high - low) * i / 32 for i in range(1, 33))
+    high = next((step for step in grid if not short(step)), high)
+    for _ in range(60):
+        middle = (low + high) / 2
+        low, high = (middle, high) if short(middle) else (low, middle)
+    return high

@@ -1,0 +1,1 @@
+"""What several test files share. Each module builds one kind of thing to test on."""
