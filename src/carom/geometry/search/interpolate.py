@@ -6,10 +6,12 @@ from collections.abc import Callable
 from carom.geometry.search.ray import MAX_PASSES, REACH, Ray, Trial, collapsed
 from carom.geometry.status import Status
 
+Curve = Callable[[float], float]
+
 # Safeguards against a bad fit. Before a bracket exists, a step grows by a factor within _GROWTH. Inside
 # one, it keeps _MARGIN of the width from each end, and bisects if _PATIENCE trials have not halved it.
-_GROWTH = (1.01, 8.0)
-_MARGIN = 0.01
+_GROWTH = (1.001, 8.0)
+_MARGIN = 0.001
 _PATIENCE = 3
 
 
@@ -18,7 +20,7 @@ def interpolate(ray: Ray, h: float) -> Trial | Status:
     low, high = 0.0, math.inf
     finite: list[Trial] = []
     widths: list[float] = []
-    step = max(_crossing(ray, lambda _: ray.curvature, low, h), 1e-6 * min(h, 1.0))
+    step = max(_crossing(ray, _fit(ray, finite), low, h), 1e-6 * min(h, 1.0))
     for count in range(1, MAX_PASSES + 1):
         trial = ray.trial(step)
         if trial.arrived:
@@ -45,22 +47,34 @@ def interpolate(ray: Ray, h: float) -> Trial | Status:
     return Status.NO_WALL if math.isinf(high) else Status.CLIFF
 
 
-def _fit(ray: Ray, trials: list[Trial]) -> Callable[[float], float]:
-    """κ(α) in ℓ(α) = ℓ(0) + slope·α + κ(α)·α²/2, as a line through the last two trials.
+def _fit(ray: Ray, trials: list[Trial]) -> Curve:
+    """The loss along the ray, as well as the trials so far tell it.
 
-    The curve is thus a parabola after one trial and a cubic after more, true to the slope at 0.
+    At first the start's loss and slope are most of what is known, so the curve is ℓ(0) + slope·α + κ·α²/2,
+    with κ from the basis, then from one trial, then as a line through two. But far from its start a loss
+    is no parabola (cross-entropy grows linearly), so later curves rest on the three trials that are
+    nearest to the latest.
     """
-    known = [(t.step, 2 * ((t.loss - ray.loss) / t.step - ray.slope) / t.step) for t in trials[-2:]]
-    (first, at_first), (last, at_last) = known[0], known[-1]
-    rate = (at_last - at_first) / (last - first) if last != first else 0.0
-    return lambda step: at_last + rate * (step - last)
+    if len(trials) >= 3:
+        nearest = sorted(trials, key=lambda trial: abs(trial.step - trials[-1].step))[:3]
+        return _through({trial.step: trial.loss for trial in nearest})
+    known = {t.step: 2 * ((t.loss - ray.loss) / t.step - ray.slope) / t.step for t in trials}
+    curvature = _through(known or {0.0: ray.curvature})
+    return lambda step: ray.loss + step * (ray.slope + step * curvature(step) / 2)
 
 
-def _crossing(ray: Ray, curvature: Callable[[float], float], low: float, high: float) -> float:
-    """Where the fitted curve first rises to the aim, or the nearer end if that is not in [low, high]."""
+def _through(points: dict[float, float]) -> Curve:
+    """Lagrange's polynomial."""
+    return lambda x: sum(
+        y * math.prod((x - b) / (a - b) for b in points if b != a) for a, y in points.items()
+    )
+
+
+def _crossing(ray: Ray, curve: Curve, low: float, high: float) -> float:
+    """Where the curve first rises to the aim, or the nearer end if that is not in [low, high]."""
 
     def short(step: float) -> bool:
-        return ray.loss + step * (ray.slope + step * curvature(step) / 2) < ray.aim(step)
+        return curve(step) < ray.aim(step)
 
     # A cubic can cross twice, so walk a grid to the first crossing before bisecting. No pass is spent.
     grid = (low + (high - low) * i / 32 for i in range(1, 33))
