@@ -1,0 +1,57 @@
+"""A ViT with deep prompts, computing only what reaches the class token."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+
+class PromptedViT(nn.Module):
+    """Each block attends to its own prompts, shape (depth, tokens, width), which get no position embedding.
+
+    The plain form appends the prompts to every image's tokens and drops their outputs after the block.
+    So prompts matter only as keys and values, which are the same for every image, and the last block
+    matters only at the class token. Leaving the rest out changes neither features nor gradients.
+    """
+
+    def __init__(self, backbone: VisionTransformer, tokens: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        width, patch = backbone.embed_dim, backbone.patch_embed.patch_size[0]
+        bound = (6 / (3 * patch**2 + width)) ** 0.5
+        self.prompts = nn.Parameter(torch.empty(len(backbone.blocks), tokens, width).uniform_(-bound, bound))
+        self.feature_width: int = backbone.num_classes or width
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Normalised images (batch, 3, size, size) to features (batch, feature_width)."""
+        vit = self.backbone
+        x = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+        for block, prompts in zip(vit.blocks, self.prompts, strict=True):
+            x = _block(block, x, prompts, outputs=1 if block is vit.blocks[-1] else x.shape[1])
+        return vit.head(vit.norm(x[:, 0]))
+
+
+def _block(block: Any, x: Tensor, prompts: Tensor, outputs: int) -> Tensor:
+    """timm's pre-norm block at the first `outputs` tokens of x, shape (batch, tokens, width)."""
+    attention, width = block.attn, x.shape[-1]
+
+    def heads(tokens: Tensor) -> Tensor:
+        return tokens.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2)
+
+    normed = block.norm1(x)
+    queries = _rows(attention.qkv, normed[:, :outputs], slice(width))
+    of_image = _rows(attention.qkv, normed, slice(width, None))
+    of_prompts = _rows(attention.qkv, block.norm1(prompts), slice(width, None))
+    keys, values = torch.cat([of_image, of_prompts.expand(len(x), -1, -1)], dim=1).chunk(2, dim=-1)
+    attended = F.scaled_dot_product_attention(
+        attention.q_norm(heads(queries)), attention.k_norm(heads(keys)), heads(values)
+    )
+    x = x[:, :outputs] + block.ls1(attention.proj(attended.transpose(1, 2).flatten(2)))
+    return x + block.ls2(block.mlp(block.norm2(x)))
+
+
+def _rows(layer: nn.Linear, x: Tensor, rows: slice) -> Tensor:
+    """Some of a linear layer's outputs."""
+    return F.linear(x, layer.weight[rows], None if layer.bias is None else layer.bias[rows])
