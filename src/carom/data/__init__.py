@@ -1,0 +1,1 @@
+"""Datasets: finding their domains, splitting them, and turning their images into batches."""

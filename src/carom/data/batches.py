@@ -1,0 +1,110 @@
+"""Batches of uint8 images: augmented ones for tuning, and fixed ones for the objective and for scoring."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from PIL.Image import Image, Resampling
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+from torchvision.transforms.functional import pil_to_tensor
+
+from carom.data.catalog import Domain
+from carom.data.partition import Draw, SplitDomain
+from carom.errors import InputError
+
+Batch = tuple[Tensor, Tensor]
+
+
+class _Batches(Dataset[Batch | InputError]):
+    """A dataset whose items are whole batches."""
+
+    def batch(self, number: int) -> Batch:
+        raise NotImplementedError
+
+    def __getitem__(self, number: int) -> Batch | InputError:
+        try:
+            return self.batch(number)
+        except InputError as error:
+            # Raised in a worker, it would reach the user wrapped in that worker's traceback.
+            return error
+
+    def stream(self, numbers: Iterator[int] | range, workers: int) -> Iterator[Batch]:
+        loader: DataLoader[Any] = DataLoader(self, batch_size=None, sampler=numbers, num_workers=workers)
+        for batch in loader:
+            if isinstance(batch, InputError):
+                raise batch
+            yield batch[0], batch[1]
+
+
+class TrainingBatches(_Batches):
+    """Each step draws `per_domain` images from every source's in split, with DomainBed's augmentation.
+
+    A batch depends on the seed and the step alone. So all methods see the same batches, with any number
+    of workers, and a resumed run needs no generator's state.
+    """
+
+    def __init__(self, sources: Sequence[SplitDomain], per_domain: int, image_size: int, flip: bool) -> None:
+        self.sources = sources
+        self.per_domain = per_domain
+        self.augment = transforms.Compose(
+            [
+                transforms.RandomResizedCrop(image_size, scale=(0.7, 1.0)),
+                transforms.RandomHorizontalFlip(0.5 if flip else 0.0),
+                transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
+                transforms.RandomGrayscale(0.1),
+            ]
+        )
+
+    def batch(self, number: int) -> Batch:
+        images, labels = [], []
+        for source in self.sources:
+            random = source.random(Draw.TRAINING_BATCH, number)
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(random.randint(2**31 - 1))
+                for index in random.choice(source.in_split, self.per_domain).tolist():
+                    images.append(self.augment(source.domain.open(index)))
+                    labels.append(source.domain.labels[index])
+        return _stack(images, labels)
+
+    def starting_at(self, step: int, workers: int) -> Iterator[Batch]:
+        return self.stream(itertools.count(step), workers)
+
+
+@dataclass
+class FixedBatches(_Batches):
+    """The same images every time, squashed to a square. With `keep`, they are decoded only once."""
+
+    samples: Sequence[tuple[Domain, int]]
+    image_size: int
+    batch_size: int
+    workers: int
+    keep: bool
+    _kept: list[Batch] | None = None
+
+    def __len__(self) -> int:
+        return -(-len(self.samples) // self.batch_size)
+
+    def batch(self, number: int) -> Batch:
+        samples = self.samples[number * self.batch_size : (number + 1) * self.batch_size]
+        size = (self.image_size, self.image_size)
+        return _stack(
+            [domain.open(index).resize(size, Resampling.BILINEAR) for domain, index in samples],
+            [domain.labels[index] for domain, index in samples],
+        )
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._kept is None:
+            batches = self.stream(range(len(self)), min(self.workers, len(self) - 1))
+            if not self.keep:
+                return batches
+            # A worker's tensor holds a file descriptor for as long as it lives; a copy does not.
+            self._kept = [(images.clone(), labels.clone()) for images, labels in batches]
+        return iter(self._kept)
+
+
+def _stack(images: list[Image], labels: list[int]) -> Batch:
+    return torch.stack([pil_to_tensor(image) for image in images]), torch.tensor(labels)

@@ -1,0 +1,69 @@
+"""Which images of each domain a run trains on, selects on and reports on."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from carom.data.catalog import Catalog, Domain
+from carom.data.splits import Indices, domainbed_split
+from carom.errors import InputError
+
+
+class Draw(IntEnum):
+    """The random choices about a domain. Each has its own stream, so that none can disturb another."""
+
+    OUT_SUBSAMPLE = 0
+    FIXED_SAMPLE = 1
+    TRAINING_BATCH = 2
+
+
+@dataclass(frozen=True)
+class SplitDomain:
+    domain: Domain
+    index: int
+    seed: int
+    in_split: Indices
+    out_split: Indices
+
+    def random(self, draw: Draw, step: int = 0) -> np.random.RandomState:
+        """NumPy's legacy generator, the only one whose streams are promised to outlast its versions."""
+        return np.random.RandomState([self.seed, self.index, draw, step])
+
+    def choose(self, draw: Draw, indices: Indices, count: int | None) -> Indices:
+        return np.sort(self.random(draw).permutation(indices)[:count])
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Nothing drawn from a source depends on the target, not even on its size."""
+
+    sources: tuple[SplitDomain, ...]
+    target: SplitDomain
+
+    @property
+    def domains(self) -> list[SplitDomain]:
+        return sorted((*self.sources, self.target), key=lambda part: part.index)
+
+    def fixed_sample(self, size: int) -> list[tuple[SplitDomain, Indices]]:
+        """The images behind ℓ: equal shares of the sources' in splits, as far as each can fill its share."""
+        share, extra = divmod(size, len(self.sources))
+        return [
+            (source, source.choose(Draw.FIXED_SAMPLE, source.in_split, max(1, share + (place < extra))))
+            for place, source in enumerate(self.sources)
+        ]
+
+
+def partition(catalog: Catalog, test_domain: str, seed: int, max_images: int | None) -> Partition:
+    """DomainBed's splits, each cut to `max_images` afterwards so that no image changes sides."""
+    parts = {}
+    for index, domain in enumerate(catalog.domains):
+        in_split, out_split = domainbed_split(len(domain), seed, index)
+        if not len(out_split):
+            raise InputError(
+                f"The domain {domain.name!r} has {len(domain)} images. It needs at least 5, because a fifth "
+                "is kept for validation."
+            )
+        parts[domain.name] = SplitDomain(domain, index, seed, in_split[:max_images], out_split[:max_images])
+    target = parts.pop(test_domain)
+    return Partition(tuple(parts.values()), target)

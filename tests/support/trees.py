@@ -1,0 +1,20 @@
+"""Small <domain>/<class>/<image> trees, whose classes can be told apart by colour."""
+
+import numpy as np
+from PIL import Image
+
+OFFICE_HOME = ["Art", "Clipart", "Product", "Real World"]
+PACS = ["art_painting", "cartoon", "photo", "sketch"]
+VLCS = ["Caltech101", "LabelMe", "SUN09", "VOC2007"]
+
+
+def make_tree(root, domains, classes=("Bike", "Desk_Lamp", "Mug"), images=5):
+    random = np.random.RandomState(0)
+    for domain in domains:
+        for label, name in enumerate(classes):
+            (root / domain / name).mkdir(parents=True)
+            for number in range(images):
+                pixels = random.randint(0, 160, (20, 24, 3))
+                pixels[..., label % 3] += 40
+                Image.fromarray(pixels.astype(np.uint8)).save(root / domain / name / f"{number:03}.png")
+    return root
