@@ -80,7 +80,9 @@ def test_an_awkward_model(hvp):
     model, inputs, labels = Awkward(), {"tokens": torch.randn(20, 3, 4)}, torch.randint(4, (20,))
     trajectory = carom.explore(model, F.cross_entropy, [(inputs, labels)], K=4, bounces=2, hvp=hvp)
     trajectory.load(model, 1)
-    assert F.cross_entropy(model.eval()(inputs), labels).item() == pytest.approx(trajectory.losses[1], abs=1e-5)
+    assert F.cross_entropy(model.eval()(inputs), labels).item() == pytest.approx(
+        trajectory.losses[1], abs=1e-5
+    )
 
 
 def test_a_stored_trajectory_loads_without_pickled_code():
@@ -95,7 +97,11 @@ def test_a_stored_trajectory_loads_without_pickled_code():
     ("name", "value"),
     [
         *[("K", value) for value in (0, -1, 2.5, True, "3")],
-        *[(name, value) for name in ("delta_loss", "h", "epsilon") for value in (0, -1, torch.nan, torch.inf)],
+        *[
+            (name, value)
+            for name in ("delta_loss", "h", "epsilon")
+            for value in (0, -1, torch.nan, torch.inf)
+        ],
         ("bounces", -1),
         ("search", "newton"),
         ("hvp", None),

@@ -31,7 +31,9 @@ def test_the_basis_is_that_of_the_dense_hessian(seed, hvp, dtype, epsilon, error
     torch.testing.assert_close(basis.curvature, Q.T @ hessian @ Q, atol=error, rtol=0)
     assert basis.asymmetry < error
     total = powers(hessian, gradient, 5).sum(1)
-    torch.testing.assert_close(basis.lift(trajectory.ball.direction), -total / total.norm(), atol=error, rtol=0)
+    torch.testing.assert_close(
+        basis.lift(trajectory.ball.direction), -total / total.norm(), atol=error, rtol=0
+    )
 
 
 def test_the_basis_stays_orthonormal_where_raw_powers_lose_rank():

@@ -20,7 +20,9 @@ def assert_billiard(trajectory, loss, delta_loss):
         gradient = torch.autograd.functional.jacobian(loss, point)
 
         assert float(leaving.norm()) == pytest.approx(1, abs=1e-9), "unit speed"
-        assert (point - start - Q @ Q.T @ (point - start)).norm() < 1e-9 * (1 + point.norm()), "in the subspace"
+        assert (point - start - Q @ Q.T @ (point - start)).norm() < 1e-9 * (1 + point.norm()), (
+            "in the subspace"
+        )
         assert trajectory.losses[i] == pytest.approx(float(loss(point)), abs=1e-10)
         assert trajectory.threshold - 0.05 * delta_loss <= trajectory.losses[i] <= trajectory.threshold
         assert gradient @ arriving > 0, "strikes the wall from inside"

@@ -1,0 +1,8 @@
+# OpenAI's CLIP ViT-B/16. It was trained with QuickGELU; timm's other names load it with the wrong activation.
+name: vit_b16
+model: vit_base_patch16_clip_quickgelu_224.openai
+hub: timm/vit_base_patch16_clip_224.openai
+pretrained: true
+patch_size: 16
+image_size: 224
+projection: 512

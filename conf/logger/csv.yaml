@@ -1,0 +1,2 @@
+# Every run writes metrics.csv; this adds nothing to it.
+name: csv

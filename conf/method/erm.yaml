@@ -1,0 +1,2 @@
+name: erm
+_target_: carom.methods.erm.ERM

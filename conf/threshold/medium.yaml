@@ -1,0 +1,2 @@
+# @package _global_
+delta_loss: 0.05

@@ -1,0 +1,70 @@
+# docs/configuration.md describes every key.
+defaults:
+  - _self_
+  - arch: vit_b16
+  - tuning: deep
+  - method: boa
+  # The warm-up is any file of method/. warmup/README.md explains these two lines.
+  - optional warmup: sam
+  - method@warmup: ${warmup}
+  - krylov: medium
+  - threshold: medium
+  - step: medium
+  - trainer: default
+  - logger: csv
+  # Last, because a dataset chooses its experiment, and an experiment its arch and krylov.
+  - experiment: paper
+  - dataset: digits
+  - override hydra/sweeper: carom
+  - override hydra/job_logging: stdout
+  - override hydra/hydra_logging: default
+
+data_dir: ${oc.env:CAROM_DATA,data}
+output_dir: multirun
+download: true
+test_domain: null
+seed: 0
+
+lr: 0.002
+
+search: interpolate
+hvp: finite_difference
+epsilon: 0.001
+
+hydra:
+  # A run names its own folder from its settings, so Hydra gets none.
+  run:
+    dir: .
+  sweep:
+    dir: ${output_dir}
+    subdir: .
+  output_subdir: null
+  job_logging:
+    root:
+      level: WARNING
+    loggers:
+      carom:
+        level: INFO
+  hydra_logging:
+    formatters:
+      simple:
+        format: "%(message)s"
+  help:
+    app_name: carom train
+    template: |
+      usage: carom train [KEY=VALUE ...] [-m]
+
+      Tunes prompts on the source domains, plays billiards from there, and scores the held-out domain.
+      With -m, each domain is held out in turn, and KEY=A,B,C runs every value.
+      Running the same command again resumes it.
+
+        carom train experiment=smoke
+        carom train dataset=pacs data_dir=DIR arch=dinov2_s experiment=cpu -m
+        carom train dataset=office_home arch=vit_l14 K=5,10,20 -m
+
+      Groups, chosen as GROUP=NAME (warmup= takes any method but boa):
+
+      $APP_CONFIG_GROUPS
+      Keys, set as KEY=VALUE, with their present values:
+
+      $CONFIG

@@ -1,0 +1,3 @@
+# Prompts of its own for every block, and a linear head.
+name: deep
+tokens: 10

@@ -1,0 +1,81 @@
+"""Running a command under Hydra, so that a user's mistake ends in one message and no traceback."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from carom.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the configs inside the package. A checkout has them at its top, where they are edited.
+CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+
+_TEXT_KEYS = ("data_dir", "dataset.root", "dataset.name", "output_dir", "arch.pretrained", "test_domain")
+
+OmegaConf.register_new_resolver("round_up", lambda size, unit: -(-size // unit) * unit, replace=True)
+
+
+class _Refusal(BaseException):
+    """Carries a mistake past Hydra, which would catch an Exception and go on with the sweep."""
+
+
+def run_app(command: str, job: Callable[[DictConfig], object], arguments: Sequence[str]) -> None:
+    def guarded(config: DictConfig) -> object:
+        try:
+            return job(config)
+        except (InputError, OSError, OmegaConfBaseException) as error:
+            raise _Refusal(_explain(error)) from error
+
+    # Hydra's parser takes -m before or after the overrides, but not among them.
+    ordered = sorted(map(_as_typed, arguments), key=lambda argument: argument not in ("-m", "--multirun"))
+    app = hydra.main(config_path=str(CONF_DIR), config_name=command, version_base="1.3")(guarded)
+    # Hydra reads only sys.argv, and prints errors itself unless told to raise them.
+    with patch.object(sys, "argv", [sys.argv[0], *ordered]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        try:
+            app()
+        except _Refusal as refusal:
+            raise InputError(str(refusal)) from refusal.__cause__
+        except (HydraException, OSError, OmegaConfBaseException) as error:
+            raise InputError(_explain(error)) from error
+
+
+def text_override(key: str, text: str) -> str:
+    """An override whose value is `text` to the letter, whatever Hydra's grammar would make of it."""
+    literal = text.replace("${", "\\${")
+    return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
+
+
+def _as_typed(argument: str) -> str:
+    """Quotes a path or name that Hydra's grammar would refuse, such as one with an accent or a bracket."""
+    key, _, value = argument.partition("=")
+    if key not in _TEXT_KEYS:
+        return argument
+    try:
+        override = OverridesParser.create().parse_override(argument)
+    except HydraException:
+        return text_override(key, value)
+    # As a number, a folder named 007 or 2024_01 would lose characters.
+    is_number = not override.is_sweep_override() and type(override.value()) in (int, float)
+    return text_override(key, value) if is_number else argument
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+    if isinstance(error, OverrideParseException):
+        return (
+            f"{error.override!r} is not an override. Write key=value, and quote a value with odd characters."
+        )
+    message = str(error).split("Config search path:")[0].strip()
+    if "To append to your config" in message or "To append to your default list" in message:
+        return f"{message.splitlines()[0].rstrip('.')}: there is no such key. --help lists the keys."
+    return message

@@ -1,0 +1,33 @@
+"""The `carom` command."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from carom.errors import InputError
+
+COMMANDS = {"train": "Tune prompts on the source domains, play billiards, and score the held-out domain"}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = list(sys.argv[1:] if arguments is None else arguments) or [""]
+    if command in ("-h", "--help"):
+        print(_usage())
+        return 0
+    if command not in COMMANDS:
+        print(f"error: there is no command {command!r}.\n\n" * bool(command) + _usage(), file=sys.stderr)
+        return 2
+    try:
+        import_module(f"carom.cli.{command}").main(rest)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to go on.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _usage() -> str:
+    commands = "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items())
+    return f"usage: carom COMMAND [ARGUMENTS]\n\n{commands}\n\n`carom COMMAND --help` says more."

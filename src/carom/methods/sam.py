@@ -1,0 +1,28 @@
+"""Sharpness-aware minimisation (Foret et al., 2021)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from carom.errors import require_positive
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from carom.methods.interface import BatchLoss
+
+
+@dataclass(frozen=True)
+class SAM:
+    """Steps with ∇L(θ + ρg/‖g‖): the gradient where, to first order, the loss is worst within ρ."""
+
+    rho: float
+
+    def __post_init__(self) -> None:
+        require_positive("SAM's rho", self.rho, or_zero=True)
+
+    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+        loss, gradient = batch.loss_and_gradient(point)
+        uphill = gradient / gradient.norm().clamp_min(1e-30)
+        return loss, batch.loss_and_gradient(point + self.rho * uphill)[1]

@@ -1,0 +1,86 @@
+"""A run's folder: where it lies, what it holds, and who may write to it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from carom.errors import InputError
+from carom.records.files import read_json, write_json
+
+DATA_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, root: Path, settings: dict[str, Any]) -> "RunFolder":
+        """root/dataset/arch/method/test_domain/seed-hash. Equal settings give one folder, so reruns resume."""
+        digest = hashlib.sha256(json.dumps(_canonical(settings), sort_keys=True).encode()).hexdigest()
+        names = (_path_part(settings[key]) for key in ("dataset", "arch", "method", "test_domain"))
+        return cls(root.joinpath(*names, f"seed{settings['seed']}-{digest[:10]}"))
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    def checkpoint(self, stage: str) -> Path:
+        return self.path / f"{stage}.ckpt"
+
+    def selected(self, rule: str) -> Path:
+        return self.path / "selected" / f"{rule}.safetensors"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other processes out. The system frees the lock however this one ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another process is running {self.path}. Wait for it, or stop it.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def bind_data(self, record: dict[str, Any]) -> None:
+        """Records the data that the run uses, and refuses to go on with a run made from other data."""
+        path = self.path / "data.json"
+        has_work = self.result.exists() or any(self.path.glob("*.ckpt"))
+        if has_work and path.exists():
+            if read_json(path, DATA_FORMAT).get("fingerprint") == record["fingerprint"]:
+                return
+            raise InputError(
+                f"The run in {self.path} was made from other images or labels than the dataset holds now. "
+                "Pass another output_dir to keep it, or delete its folder to start again."
+            )
+        write_json(path, {"format": DATA_FORMAT, **record})
+
+
+def _canonical(value: Any) -> Any:
+    """h=1 and h=1.0 are one setting."""
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _path_part(name: str) -> str:
+    """A user's name as one harmless folder name. The hash keeps apart any two that this merges."""
+    return re.sub(r"[^\w-]+", "_", name)[:48] or "_"

@@ -1,0 +1,1 @@
+"""Runs: the Lightning modules, their data, and the stages from warm-up to result."""

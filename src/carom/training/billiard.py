@@ -1,0 +1,135 @@
+"""The billiard as a Lightning module: one Trainer step is one bounce."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from carom.geometry.explore import advance, launch
+from carom.geometry.objective import Objective
+from carom.geometry.settings import BilliardSettings
+from carom.geometry.status import Status
+from carom.geometry.trajectory import Trajectory, from_state, to_state
+from carom.records import metrics
+from carom.training.data import RunData
+from carom.training.progress import progress_bar
+from carom.training.scoreboard import Scoreboard
+from carom.training.stage import Stage
+from carom.training.tracking import Tracker
+
+
+class Bounce(torch.optim.Optimizer):
+    """Moves the parameters to the next wall.
+
+    The trajectory is not optimizer state, which Lightning would cast to float32 on loading.
+    """
+
+    trajectory: Trajectory
+
+    def __init__(self, objective: Objective, settings: BilliardSettings) -> None:
+        super().__init__(objective.model.trainable.values(), {})
+        self.objective = objective
+        self.settings = settings
+
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        if closure is not None:
+            closure()
+        self.trajectory = advance(self.trajectory, self.objective, self.settings)
+        self.objective.model.load(self.trajectory.table.point(self.trajectory.ball.position))
+
+
+class BilliardModule(Stage):
+    """Starts from the warm-up's `source_val` choice, which is the first candidate; each wall is another."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data: RunData,
+        tracker: Tracker,
+        billiard: BilliardSettings,
+        warmup: Scoreboard,
+    ) -> None:
+        super().__init__(metrics.BILLIARD, model, data, tracker)
+        self.billiard = billiard
+        self.warmup = warmup
+        self.bounce = Bounce(Objective(model, data.sample.loss, data.sample), billiard)
+
+    @property
+    def trajectory(self) -> Trajectory:
+        return self.bounce.trajectory
+
+    def run(self, device: torch.device) -> None:
+        self.fit(device, self.billiard.bounces, "32-true")
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self.bounce
+
+    def train_dataloader(self) -> Iterator[int]:
+        """Only a clock: the objective owns the data."""
+        return itertools.count()
+
+    def on_fit_start(self) -> None:
+        if self.rows:
+            return
+        candidate, start = self.warmup.choice("source_val")
+        self.flat.load(start)
+        with progress_bar("Krylov basis", "vectors", self.billiard.K) as bar:
+            self.bounce.trajectory = launch(self.bounce.objective, self.billiard, on_vector=bar.update)
+        self.record(0, {"loss": self.trajectory.table.start_loss}, self.scoreboard.enter(0, start, candidate))
+        self.save()
+
+    def on_train_start(self) -> None:
+        self.bar = progress_bar("billiard", "bounces", self.billiard.bounces, len(self.trajectory))
+
+    def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
+        if self.trajectory.status is Status.ROLLING:
+            return None
+        self.trainer.should_stop = True
+        return -1
+
+    def training_step(self, batch: int, batch_idx: int) -> None:
+        optimizer: Any = self.optimizers()
+        optimizer.step()
+
+    def on_train_batch_end(self, outputs: Any, batch: int, batch_idx: int) -> None:
+        walls = len(self.trajectory)
+        if walls == len(self.scoreboard.candidates):
+            self.record(walls, self._walls()[-1], self.scoreboard.enter(walls, self.flat.point()))
+            self.count(self.trajectory.ball.loss)
+        self.save()
+
+    def summary(self) -> dict[str, Any]:
+        table = self.trajectory.table
+        return {
+            "status": self.trajectory.status.value,
+            "start_loss": table.start_loss,
+            "threshold": table.threshold,
+            "ritz_values": torch.linalg.eigvalsh(table.basis.curvature).tolist(),
+            "asymmetry": table.basis.asymmetry,
+            "walls": self._walls(),
+        }
+
+    def _walls(self) -> list[metrics.Row]:
+        return [
+            {
+                "loss": wall.ball.loss,
+                "slope": wall.slope,
+                "chord": wall.chord,
+                "distance": float(wall.ball.position.norm()),
+                "loss_passes": wall.loss_passes,
+                "gradient_passes": wall.gradient_passes,
+            }
+            for wall in self.trajectory.walls
+        ]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["trajectory"] = to_state(self.trajectory)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.bounce.trajectory = from_state(checkpoint["trajectory"], self.trainer.strategy.root_device)
+        self.bounce.objective.passes = replace(self.trajectory.passes)

@@ -1,0 +1,25 @@
+"""Progress bars, with the time that remains."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(description: str, unit: str, total: int, done: int = 0, brief: bool = False) -> tqdm:
+    """A `brief` bar is a part of a longer task: it shows only if it takes a while, and then goes away."""
+    # A log file keeps every redraw, so it gets few.
+    interval = 0.2 if sys.stderr.isatty() else 20.0
+    return tqdm(
+        desc=description,
+        unit=unit,
+        total=total,
+        initial=done,
+        leave=not brief,
+        delay=max(interval, 1.0) if brief else 0.0,
+        mininterval=interval,
+        maxinterval=max(interval, 10.0),
+        miniters=1,
+        smoothing=0.0,
+        dynamic_ncols=True,
+        bar_format="{desc}: {percentage:3.0f}%|{bar}| {n}/{total} {unit} [{elapsed}, {remaining} left{postfix}]",
+    )

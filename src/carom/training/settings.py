@@ -1,0 +1,144 @@
+"""Everything that a run is told. Free of torch, so that a sweep can check all its jobs before the first."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from carom.data.source import DataSource
+from carom.errors import InputError, require_choice, require_flag, require_integer, require_positive
+from carom.geometry.settings import BilliardSettings
+from carom.methods.interface import Method
+from carom.models.architecture import Architecture
+from carom.models.locate import weights_digest
+from carom.records.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Which parameters are trained."""
+
+    name: str
+    tokens: int
+
+    def __post_init__(self) -> None:
+        require_choice("tuning.name", self.name, ("deep",))
+        require_integer("tuning.tokens", self.tokens, least=1)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch_size: int
+    lr: float
+    eval_every: int
+    eval_images: int | None
+    max_images: int | None
+
+    def __post_init__(self) -> None:
+        for name in ("steps", "batch_size", "eval_every"):
+            require_integer(name, getattr(self, name), least=1)
+        for name in ("eval_images", "max_images"):
+            if getattr(self, name) is not None:
+                require_integer(name, getattr(self, name), least=1)
+        require_positive("lr", self.lr)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    accelerator: str
+    devices: int | list[int]
+    precision: str
+    micro_batch: int
+    workers: int | None
+
+    def __post_init__(self) -> None:
+        require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "cuda", "gpu"))
+        require_choice("trainer.precision", self.precision, ("32-true", "bf16-mixed"))
+        require_integer("trainer.micro_batch", self.micro_batch, least=1)
+        if self.workers is not None:
+            require_integer("trainer.workers", self.workers, least=0)
+        if isinstance(self.devices, list) and self.devices:
+            for index in self.devices:
+                require_integer("A GPU's number in trainer.devices", index, least=0)
+        else:
+            require_integer("trainer.devices", self.devices, least=1)
+
+
+@dataclass(frozen=True)
+class WandbSettings:
+    project: str
+    entity: str | None
+    offline: bool
+
+    def __post_init__(self) -> None:
+        require_flag("logger.offline", self.offline)
+
+
+@dataclass(frozen=True)
+class NamedMethod:
+    """A minibatch method, with the name and the arguments that its config gave it."""
+
+    name: str
+    rule: Method
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """`minibatch` is the run's method or, when there is a `billiard`, its warm-up."""
+
+    source: DataSource
+    test_domain: str
+    seed: int
+    arch: Architecture
+    weights: Path | None
+    tuning: Tuning
+    method: str
+    minibatch: NamedMethod
+    schedule: Schedule
+    billiard: BilliardSettings | None
+    sample_size: int
+    hardware: Hardware
+    wandb: WandbSettings | None
+    output_dir: Path
+
+    def __post_init__(self) -> None:
+        require_integer("seed", self.seed, least=0)
+        if self.seed >= 2**32:
+            raise InputError(f"seed must be below 2**32, not {self.seed}.")
+        require_integer("sample_size", self.sample_size, least=1)
+
+    @property
+    def folder(self) -> RunFolder:
+        return RunFolder.of(self.output_dir, self.identity())
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that change the result by more than rounding, under their config keys.
+
+        Their hash names the run's folder. Leave a new key out while it has the value that gives the old
+        behaviour, or finished runs would no longer be found.
+        """
+        arch, role = self.arch, "warmup" if self.billiard else "method"
+        local = self.weights if isinstance(arch.pretrained, str) else None
+        identity = {
+            "dataset": self.source.name,
+            "dataset.flip": self.source.flip,
+            "test_domain": self.test_domain,
+            "seed": self.seed,
+            "arch": arch.name,
+            "arch.model": arch.model,
+            "arch.pretrained": weights_digest(local) if local else arch.pretrained and arch.hub,
+            "arch.image_size": arch.image_size,
+            "arch.projection": arch.projection,
+            **{f"arch.options.{key}": value for key, value in arch.options.items()},
+            "tuning": self.tuning.name,
+            "tuning.tokens": self.tuning.tokens,
+            "method": self.method,
+            role: self.minibatch.name,
+            **{f"{role}.{key}": value for key, value in self.minibatch.arguments.items()},
+            **asdict(self.schedule),
+            "trainer.precision": self.hardware.precision,
+        }
+        if self.billiard:
+            identity |= {**asdict(self.billiard), "sample_size": self.sample_size}
+        return identity

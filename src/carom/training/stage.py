@@ -1,0 +1,99 @@
+"""What the Lightning modules share: candidates, metrics, a progress bar and a resumable checkpoint."""
+
+import time
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
+from torch import nn
+from tqdm import tqdm
+
+from carom.geometry.flat import FlatModel
+from carom.records import metrics
+from carom.records.selection import Candidate
+from carom.training.checkpoints import Checkpoints
+from carom.training.data import RunData
+from carom.training.scoreboard import Scoreboard
+from carom.training.tracking import Tracker
+
+
+class Stage(LightningModule):
+    """One `Trainer.fit` of a run. Its checkpoint holds what was trained, and none of the backbone."""
+
+    def __init__(self, name: str, model: nn.Module, data: RunData, tracker: Tracker) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        self.strict_loading = False
+        self.name = name
+        self.model = model
+        self.data = data
+        self.settings = data.settings
+        self.tracker = tracker
+        self.scoreboard = Scoreboard(name, FlatModel(model), data)
+        self.checkpoint_path = data.settings.folder.checkpoint(name)
+        self.rows: list[metrics.Row] = []
+        self.seconds = 0.0
+        self.bar: tqdm | None = None
+        self._clock = time.perf_counter()
+
+    @property
+    def flat(self) -> FlatModel:
+        return self.scoreboard.model
+
+    def fit(self, device: torch.device, steps: int, precision: Any) -> None:
+        """Runs the stage, or what its checkpoint says is left of it."""
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=[device.index] if device.type == "cuda" else 1,
+            precision=precision,
+            max_steps=steps,
+            max_epochs=-1,
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            # Left to itself, Lightning would take a SLURM or MPI job's other tasks for this run's.
+            plugins=[Checkpoints(), LightningEnvironment()],
+        )
+        try:
+            trainer.fit(self, ckpt_path=self.checkpoint_path if self.checkpoint_path.exists() else None)
+        except SIGTERMException:
+            # Lightning's own exit status is 0, which a scheduler would take for success.
+            raise SystemExit(143) from None
+        finally:
+            if self.bar is not None:
+                self.bar.close()
+        # Lightning leaves the model on the CPU.
+        self.model.to(device)
+
+    def record(self, step: int, values: metrics.Row, candidate: Candidate | None) -> None:
+        row: metrics.Row = {"stage": self.name, "step": step, **values}
+        if candidate is not None:
+            row[metrics.SOURCE_ACCURACY] = candidate.source_accuracy(self.settings.test_domain)
+            row |= {metrics.out_accuracy(name): value for name, value in candidate.out_accuracy.items()}
+        self.rows.append(row)
+        self.tracker.log(row)
+
+    def save(self) -> None:
+        self.trainer.save_checkpoint(self.checkpoint_path)
+        self.tracker.flush()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        now = time.perf_counter()
+        self.seconds, self._clock = self.seconds + now - self._clock, now
+        checkpoint["state_dict"] = {f"model.{name}": p.detach() for name, p in self.flat.trainable.items()}
+        checkpoint |= {"scoreboard": self.scoreboard.state_dict(), "rows": self.rows, "seconds": self.seconds}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.scoreboard.load_state_dict(checkpoint["scoreboard"])
+        self.rows, self.seconds = checkpoint["rows"], checkpoint["seconds"]
+        for row in self.rows:
+            self.tracker.log(row)
+        self.tracker.flush()
+
+    def count(self, loss: float) -> None:
+        if self.bar is not None:
+            self.bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
+            self.bar.update()

@@ -1,0 +1,24 @@
+"""The shipped configs, composed as the command line composes them."""
+
+from hydra import compose, initialize_config_dir
+
+from carom.cli.hydra_app import CONF_DIR
+from carom.cli.plan import plan_run
+from carom.models.architecture import Architecture
+
+
+def composed(*overrides):
+    with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+        return compose("train", list(overrides))
+
+
+def planned(*overrides):
+    return plan_run(composed(*overrides))
+
+
+def architecture(name, **changes):
+    return Architecture(**{**composed(f"arch={name}", "experiment=paper").arch, **changes})
+
+
+def options(group):
+    return sorted(path.stem for path in (CONF_DIR / group).glob("*.yaml"))
