@@ -36,7 +36,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${output_dir}
+    dir: ${expand_user:${output_dir}}
     subdir: .
   output_subdir: null
   job_logging:

@@ -52,5 +52,6 @@ class LeaveOneOutSweeper(BasicSweeper):
         return [[*rest, text_override("test_domain", name)] for name in data_source(config).domain_names()]
 
     def _compose(self, overrides: list[str]) -> DictConfig:
-        assert self.hydra_context is not None and self.config is not None
+        assert self.hydra_context is not None
+        assert self.config is not None
         return self.hydra_context.config_loader.load_sweep_config(self.config, overrides)

@@ -2,6 +2,7 @@
 
 import copy
 import io
+from pathlib import Path
 
 import pytest
 import torch
@@ -139,3 +140,11 @@ def test_what_cannot_be_explored_is_explained(change, message):
 def test_a_start_that_is_not_finite_is_refused():
     with pytest.raises(carom.InputError, match="not finite at the start"):
         explore_surface(lambda x: x.log().sum(), [-1.0])
+
+
+def test_the_example_in_the_docs():
+    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    assert (names["trajectory"].status, len(names["trajectory"])) == ("complete", 8)
+    assert all(f"carom.{name}" in page or f"`{name}`" in page for name in carom.__all__)

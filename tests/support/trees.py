@@ -14,7 +14,7 @@ def make_tree(root, domains, classes=("Bike", "Desk_Lamp", "Mug"), images=5):
         for label, name in enumerate(classes):
             (root / domain / name).mkdir(parents=True)
             for number in range(images):
-                pixels = random.randint(0, 160, (20, 24, 3))
-                pixels[..., label % 3] += 40
+                pixels = random.randint(0, 120, (20, 24, 3))
+                pixels[..., label % 3] += 120
                 Image.fromarray(pixels.astype(np.uint8)).save(root / domain / name / f"{number:03}.png")
     return root

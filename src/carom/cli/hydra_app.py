@@ -22,6 +22,8 @@ CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.paren
 _TEXT_KEYS = ("data_dir", "dataset.root", "dataset.name", "output_dir", "arch.pretrained", "test_domain")
 
 OmegaConf.register_new_resolver("round_up", lambda size, unit: -(-size // unit) * unit, replace=True)
+# Hydra would make a folder named ~, which is dangerous to remove.
+OmegaConf.register_new_resolver("expand_user", lambda path: str(Path(str(path)).expanduser()), replace=True)
 
 
 class _Refusal(BaseException):

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from carom.cli.signals import Stopped, stopping_on_signals
 from carom.errors import InputError
 
 COMMANDS = {"train": "Tune prompts on the source domains, play billiards, and score the held-out domain"}
@@ -18,13 +19,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: there is no command {command!r}.\n\n" * bool(command) + _usage(), file=sys.stderr)
         return 2
     try:
-        import_module(f"carom.cli.{command}").main(rest)
+        with stopping_on_signals():
+            import_module(f"carom.cli.{command}").main(rest)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
-        print("Interrupted. Run the same command to go on.", file=sys.stderr)
-        return 130
+    except Stopped as stop:
+        print("Stopped. Run the same command to go on.", file=sys.stderr)
+        return stop.exit_status
     return 0
 
 

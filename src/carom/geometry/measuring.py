@@ -1,7 +1,7 @@
 """The conditions under which a loss is one fixed, smooth function of the parameters."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -16,18 +16,21 @@ def measuring(model: nn.Module, device: torch.device) -> Iterator[None]:
     """
     backends: Any = torch.backends
     with ExitStack() as stack:
-
-        def switch(owner: object, name: str, value: object) -> None:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
-
         for module in model.modules():
             stack.callback(setattr, module, "training", module.training)
         model.eval()
-        for kernels in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul):
-            switch(kernels, "fp32_precision", "ieee")
+        kernels = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul)
+        for kind in kernels:
+            stack.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+        # PyTorch has an older switch too, and reading it is an error while the two disagree.
+        with suppress(RuntimeError):
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        for kind in kernels:
+            kind.fp32_precision = "ieee"
         if any(isinstance(module, nn.RNNBase) for module in model.modules()):
             # cuDNN's recurrent layers have no backward pass in eval mode.
-            switch(backends.cudnn, "enabled", False)
+            stack.callback(setattr, backends.cudnn, "enabled", backends.cudnn.enabled)
+            backends.cudnn.enabled = False
         stack.enter_context(torch.autocast(device.type, enabled=False))
         yield

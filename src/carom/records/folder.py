@@ -23,7 +23,7 @@ class RunFolder:
 
     @classmethod
     def of(cls, root: Path, settings: dict[str, Any]) -> "RunFolder":
-        """root/dataset/arch/method/test_domain/seed-hash. Equal settings give one folder, so reruns resume."""
+        """root/dataset/arch/method/test_domain/seed-hash. Equal settings share it, so a rerun resumes."""
         digest = hashlib.sha256(json.dumps(_canonical(settings), sort_keys=True).encode()).hexdigest()
         names = (_path_part(settings[key]) for key in ("dataset", "arch", "method", "test_domain"))
         return cls(root.joinpath(*names, f"seed{settings['seed']}-{digest[:10]}"))
@@ -69,7 +69,7 @@ class RunFolder:
                 return
             raise InputError(
                 f"The run in {self.path} was made from other images or labels than the dataset holds now. "
-                "Pass another output_dir to keep it, or delete its folder to start again."
+                "Pass another output_dir or dataset.name to keep it, or delete its folder to start again."
             )
         write_json(path, {"format": DATA_FORMAT, **record})
 

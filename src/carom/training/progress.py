@@ -4,6 +4,8 @@ import sys
 
 from tqdm import tqdm
 
+_FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} {unit} [{elapsed}, {remaining} left{postfix}]"
+
 
 def progress_bar(description: str, unit: str, total: int, done: int = 0, brief: bool = False) -> tqdm:
     """A `brief` bar is a part of a longer task: it shows only if it takes a while, and then goes away."""
@@ -21,5 +23,5 @@ def progress_bar(description: str, unit: str, total: int, done: int = 0, brief: 
         miniters=1,
         smoothing=0.0,
         dynamic_ncols=True,
-        bar_format="{desc}: {percentage:3.0f}%|{bar}| {n}/{total} {unit} [{elapsed}, {remaining} left{postfix}]",
+        bar_format=_FORMAT,
     )

@@ -72,7 +72,8 @@ def _train(model: Classifier, data: RunData, tracker: Tracker, device: torch.dev
         billiard.run(device)
         if billiard.trajectory.status is not Status.COMPLETE:
             ending = billiard.trajectory.status.meaning
-            log.warning(f"The billiard ended after {len(billiard.trajectory)} walls: {ending}.")
+            made = f"{len(billiard.trajectory)} of {settings.billiard.bounces}"
+            log.warning(f"The billiard ended early, at {made} bounces: {ending}.")
 
     clock = time.perf_counter()
     tuned_accuracy = tuning.scoreboard.score_on_target()

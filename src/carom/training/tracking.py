@@ -12,7 +12,7 @@ from carom.training.settings import RunSettings, WandbSettings
 
 
 class Tracker:
-    """Lightning's loggers do not serve here: they count one kind of step, and its CSV is wiped on a resume."""
+    """Not a Lightning logger: those count one kind of step, and the CSV one wipes its file on a resume."""
 
     def __init__(self, path: Path, wandb_run: Any = None) -> None:
         self.path = path

@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import pytest
+from support.configs import architecture, composed, options, planned
+from support.trees import make_tree
+
+from carom.cli.plan import data_source
+from carom.models.backbone import empty_backbone
+
+BENCHMARKS = ["pacs", "vlcs", "office_home", "terra_incognita", "domain_net"]
+GROUPS = ["arch", "method", "tuning", "krylov", "threshold", "step", "trainer", "logger", "experiment"]
+
+
+@pytest.mark.parametrize("choice", [f"{group}={name}" for group in GROUPS for name in options(group)])
+def test_every_option_makes_a_valid_run(choice):
+    assert planned(choice, "arch.pretrained=false").test_domain == "synthetic_print"
+
+
+@pytest.mark.parametrize("name", options("arch"))
+def test_every_arch_is_a_timm_model_with_its_patch_size(name):
+    arch = architecture(name)
+    assert empty_backbone(arch).patch_embed.num_patches == (arch.image_size // arch.patch_size) ** 2
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_a_benchmark_has_the_papers_setting_and_domainbeds_domain_order(name):
+    config = composed(f"dataset={name}")
+    assert (config.arch.name, config.arch.image_size, config.steps, config.batch_size) == (
+        "vit_b16",
+        224,
+        5001,
+        32,
+    )
+    assert config.eval_every == (1000 if name == "domain_net" else 300)
+    assert data_source(config).domains == sorted(config.dataset.domains)
+
+
+def test_the_default_is_boa_on_digits_at_the_cpu_scale():
+    config = composed()
+    assert (config.dataset.name, config.method.name, config.warmup.name) == ("digits", "boa", "sam")
+    assert (config.arch.name, config.arch.image_size, config.dataset.flip) == ("dinov2_s", 84, False)
+    assert (config.steps, config.K, config.bounces, config.sample_size) == (200, 10, 10, 288)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("experiment=smoke", ("tiny", 28, 3)),
+        ("arch=vit_l14 experiment=smoke", ("vit_l14", 28, 3)),
+        ("experiment=smoke arch=vit_b16 krylov=large", ("vit_b16", 32, 20)),
+        ("K=7 krylov=large arch.image_size=56 experiment=cpu", ("dinov2_s", 56, 7)),
+        ("arch=vit_b32", ("vit_b32", 96, 10)),
+        ("dataset=digits experiment=paper", ("vit_b16", 224, 10)),
+    ],
+)
+def test_an_explicit_override_beats_a_preset(overrides, expected):
+    config = composed(*overrides.split())
+    assert (config.arch.name, config.arch.image_size, config.K) == expected
+
+
+def test_any_minibatch_method_is_a_warm_up():
+    assert planned("experiment=smoke", "warmup=erm").minibatch.name == "erm"
+    assert planned("experiment=smoke", "warmup.rho=0.2").minibatch.rule.rho == 0.2
+
+
+def test_carom_data_is_the_default_data_dir(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAROM_DATA", str(tmp_path))
+    make_tree(tmp_path / "terra_incognita", ["location_38", "location_43", "location_46", "location_100"])
+    assert (
+        planned("dataset=terra_incognita", "experiment=smoke", "test_domain=L100").test_domain
+        == "location_100"
+    )
+
+
+def folder(*overrides):
+    return planned("experiment=smoke", *overrides).folder.path
+
+
+def test_a_runs_folder_keeps_its_name_across_releases():
+    """If this fails, users' finished runs would be trained again. See `RunSettings.identity`."""
+    assert folder() == Path("multirun/digits/tiny/boa/synthetic_print/seed0-cc1bb3901f")
+
+
+def test_every_setting_that_changes_the_result_changes_the_folder():
+    changes = """
+        seed=1 lr=0.1 steps=3 batch_size=3 eval_every=1 eval_images=3 max_images=9 K=2 delta_loss=1 h=1
+        bounces=1 sample_size=4 search=golden hvp=exact epsilon=0.1 warmup=erm warmup.rho=0.1 method=sam
+        tuning.tokens=2 arch.image_size=8 arch.options.depth=1 dataset.flip=true trainer.precision=bf16-mixed
+    """
+    assert len({folder(), *map(folder, changes.split())}) == 1 + len(changes.split())
+
+
+def test_settings_that_leave_the_result_alone_leave_the_folder_alone():
+    assert (
+        folder("logger=wandb", "trainer.workers=2", "trainer.micro_batch=1", "data_dir=elsewhere") == folder()
+    )
+    assert folder("method=erm", "K=7", "warmup=erm") == folder("method=erm")

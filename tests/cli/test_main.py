@@ -1,0 +1,25 @@
+import subprocess
+import sys
+
+from carom.cli.main import main
+
+SHOW_HELP_AND_LIST_IMPORTS = """
+import atexit, sys
+import carom, hydra_plugins.carom_sweeper
+from carom.cli.main import main
+atexit.register(lambda: print("heavy:", sorted({"torch", "lightning", "wandb"} & set(sys.modules))))
+main(["train", "--help"])
+"""
+
+
+def test_help_lists_groups_and_keys_without_loading_torch():
+    out = subprocess.check_output([sys.executable, "-c", SHOW_HELP_AND_LIST_IMPORTS], text=True)
+    assert all(word in out for word in ("usage: carom train", "office_home", "vit_l14", "delta_loss: 0.05"))
+    assert out.endswith("heavy: []\n")
+
+
+def test_an_unknown_command_lists_the_known_ones(capsys):
+    assert main(["trian"]) == 2
+    error = capsys.readouterr().err
+    assert "no command 'trian'" in error
+    assert "\n  train" in error

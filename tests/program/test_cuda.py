@@ -1,0 +1,81 @@
+"""The CUDA path against the CPU's. Skipped without a GPU."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import carom
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture
+def tf32():
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high")
+    yield
+    assert torch.get_float32_matmul_precision() == "high", "the user's choice is put back"
+    torch.set_float32_matmul_precision(before)
+
+
+class Mixed(nn.Module):
+    """One layer of each kind that has TF32 kernels."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv, self.recur, self.head = nn.Conv1d(64, 64, 3), nn.LSTM(64, 64), nn.Linear(64, 8)
+
+    def forward(self, inputs):
+        return self.head(self.recur(self.conv(inputs).permute(2, 0, 1))[0][-1])
+
+
+@pytest.mark.parametrize("hvp", ["finite_difference", "exact"])
+def test_curvature_is_accurate_although_the_user_turned_tf32_on(tf32, hvp):
+    torch.manual_seed(0)
+    model, inputs, labels = Mixed(), torch.randn(256, 64, 6), torch.randint(8, (256,))
+    on_gpu = carom.explore(model.cuda(), F.cross_entropy, [(inputs, labels)], K=3, bounces=2, hvp=hvp)
+    exact = carom.explore(
+        model.cpu().double(), F.cross_entropy, [(inputs.double(), labels)], K=3, hvp="exact"
+    )
+    torch.testing.assert_close(on_gpu.table.basis.curvature, exact.table.basis.curvature, atol=5e-4, rtol=0)
+    assert (len(on_gpu), on_gpu.parameters(1).device.type) == (2, "cuda")
+
+
+def test_a_run_on_the_gpu_follows_the_cpus(train, learnable):
+    cpu = train(*learnable, into="cpu").result
+    gpu = train(*learnable, "trainer.accelerator=auto", into="gpu").result
+    assert gpu["cost"]["device"] == torch.cuda.get_device_name()
+    assert gpu["billiard"]["start_loss"] == pytest.approx(cpu["billiard"]["start_loss"], rel=1e-3)
+    assert gpu["billiard"]["walls"][0]["chord"] == pytest.approx(
+        cpu["billiard"]["walls"][0]["chord"], rel=0.05
+    )
+
+
+@pytest.mark.parametrize("choice", ["trainer.precision=bf16-mixed", "hvp=exact", "trainer.devices=[0]"])
+def test_other_choices_reach_true_walls_on_the_gpu(train, learnable, choice):
+    billiard = train(*learnable, "trainer.accelerator=cuda", choice).result["billiard"]
+    assert len(billiard["walls"]) == 4
+    assert all(0 <= billiard["threshold"] - wall["loss"] <= 0.05 * 0.05 for wall in billiard["walls"])
+
+
+@pytest.mark.parametrize(("first", "second"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
+def test_a_billiard_resumes_on_either_device(train, learnable, monkeypatch, first, second):
+    from carom.training import billiard
+
+    def stop_after_two(trajectory, *arguments):
+        if len(trajectory) == 2:
+            raise OSError("power cut")
+        return advance(trajectory, *arguments)
+
+    advance = billiard.advance
+    with monkeypatch.context() as patch:
+        patch.setattr(billiard, "advance", stop_after_two)
+        assert train(*learnable, f"trainer.accelerator={first}").code == 1
+    resumed = train(*learnable, f"trainer.accelerator={second}")
+    assert "2/4 bounces" in resumed.err
+    assert len(resumed.result["billiard"]["walls"]) == 4
+
+
+def test_a_gpu_that_is_not_there(train):
+    assert "There is no GPU 99" in train("trainer.accelerator=cuda", "trainer.devices=[99]").err

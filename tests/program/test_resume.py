@@ -1,0 +1,96 @@
+"""Running a command again goes on from its last checkpoint, to the result of an unbroken run."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from carom.geometry.objective import Objective
+from carom.training.scoreboard import Scoreboard
+from carom.training.tuning import CrossEntropy
+
+
+def findings(outcome):
+    cost = outcome.result["cost"]
+    passes = cost["loss_passes"], cost["gradient_passes"]
+    return outcome.result | {"cost": passes}, (outcome.folder / "metrics.csv").read_text()
+
+
+def count_calls(monkeypatch, owner, name, at=None, do=None):
+    calls, original = [], getattr(owner, name)
+
+    def counted(*arguments):
+        calls.append(name)
+        if len(calls) == at:
+            do()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, counted)
+    return calls
+
+
+def power_cut():
+    raise OSError("power cut")
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "call", "steps_left"),
+    [
+        pytest.param(CrossEntropy, "loss_and_gradient", 1, 6, id="before any checkpoint"),
+        pytest.param(CrossEntropy, "loss_and_gradient", 7, 4, id="in the warm-up"),
+        pytest.param(Objective, "loss_and_gradient", 3, 0, id="in the basis"),
+        pytest.param(Objective, "loss_and_gradient", 5, 0, id="in the first bounce"),
+        pytest.param(Objective, "loss_and_gradient", 7, 0, id="in a later bounce"),
+        pytest.param(Scoreboard, "score_on_target", 2, 0, id="in the scoring"),
+    ],
+)
+def test_after_a_failure(train, learnable, monkeypatch, owner, name, call, steps_left):
+    unbroken = train(*learnable, into="unbroken")
+    count_calls(monkeypatch, owner, name, at=call, do=power_cut)
+    broken = train(*learnable)
+    assert (broken.code, broken.folders) == (1, [])
+    gradients = count_calls(monkeypatch, CrossEntropy, "loss_and_gradient")
+    assert findings(train(*learnable)) == findings(unbroken)
+    assert len(gradients) == 2 * steps_left
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("owner", "call"), [(CrossEntropy, 7), (Objective, 2), (Objective, 6)])
+def test_a_signal_ends_the_whole_sweep_with_a_failing_status(
+    train, learnable, monkeypatch, stop, owner, call
+):
+    unbroken = train(*learnable, "test_domain=a", into="unbroken")
+    count_calls(monkeypatch, owner, "loss_and_gradient", at=call, do=lambda: os.kill(os.getpid(), stop))
+    stopped = train(*learnable, "-m")
+    assert (stopped.code, stopped.folders) == (128 + stop, [])
+    assert "Run the same command to go on" in stopped.err
+    assert findings(train(*learnable, "test_domain=a")) == findings(unbroken)
+
+
+def test_a_finished_run_is_not_trained_again_even_after_the_data_moved(train, learnable, monkeypatch):
+    first = train(*learnable).result
+    Path("tree").rename("moved")
+    gradients = count_calls(monkeypatch, CrossEntropy, "loss_and_gradient")
+    again = train(*learnable, "dataset.root=moved")
+    assert (again.result, gradients) == (first, [])
+    assert "already finished" in again.out
+
+
+def test_other_data_under_the_same_settings_is_refused_and_the_run_is_kept(train, learnable):
+    first = train(*learnable).result
+    Path("tree/a/Mug/000.png").unlink()
+    again = train(*learnable)
+    assert (again.code, again.results) == (1, [first])
+    assert "made from other images" in again.err
+
+
+@pytest.mark.parametrize("stage", ["tuning", "billiard"])
+def test_a_damaged_checkpoint_is_named_and_deleting_it_redoes_the_stage(train, learnable, stage):
+    first = train(*learnable)
+    expected, checkpoint = findings(first), first.folder / f"{stage}.ckpt"
+    (first.folder / "result.json").unlink()
+    checkpoint.write_bytes(checkpoint.read_bytes()[:500])
+    assert f"{stage}.ckpt is damaged" in train(*learnable).err
+    checkpoint.unlink()
+    assert findings(train(*learnable)) == expected
