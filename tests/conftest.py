@@ -65,6 +65,6 @@ def learnable(tmp_path):
     """Overrides for a run of a second on a tree at tmp_path/tree, long enough for candidates to differ."""
     make_tree(tmp_path / "tree", ["a", "b", "c"], images=20)
     scale = (
-        "steps=6 eval_every=2 batch_size=8 lr=0.02 bounces=4 sample_size=30 max_images=null eval_images=null"
+        "steps=6 eval_every=2 batch_size=8 lr=0.03 bounces=4 sample_size=30 max_images=null eval_images=null"
     )
-    return ["dataset=folder", "dataset.root=tree", "arch.image_size=8", *scale.split()]
+    return ["dataset=folder", "dataset.root=tree", *scale.split()]

@@ -1,6 +1,9 @@
 """Weights that cannot be had are an error, never a random start."""
 
+from types import SimpleNamespace
+
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 from support.configs import architecture
 
 from carom import InputError
@@ -14,6 +17,20 @@ def test_a_failed_download_names_the_weights_the_cause_and_the_remedy(monkeypatc
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)
     with pytest.raises(InputError, match=r"some/weights .*No route to host.*arch\.pretrained=PATH"):
         locate_weights(architecture("vit_b32", hub="some/weights"), download=True)
+
+
+def test_a_mirrors_404_for_one_file_name_leads_to_the_next(monkeypatch):
+    def mirror(repository, name):
+        if (repository, name) == ("some/weights", "pytorch_model.bin"):
+            return name
+        missing = OSError("404 Not Found")
+        missing.response = SimpleNamespace(status_code=404)
+        raise LocalEntryNotFoundError("Check your connection") from missing
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", mirror)
+    assert locate_weights(architecture("tiny", hub="some/weights", pretrained=True), True).suffix == ".bin"
+    with pytest.raises(InputError, match="no weights under other/weights"):
+        locate_weights(architecture("tiny", hub="other/weights", pretrained=True), True)
 
 
 def test_nothing_is_downloaded_when_that_is_forbidden(monkeypatch):

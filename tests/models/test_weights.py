@@ -25,6 +25,30 @@ def random_clip(name, layers):
     return clip
 
 
+def save_as_transformers(weights, path):
+    """Under the names and shapes that transformers 5.27 gives a CLIPModel's image tower."""
+    outer = {
+        "class_embedding": "embeddings.class_embedding",
+        "positional_embedding": "embeddings.position_embedding.weight",
+        "conv1": "embeddings.patch_embedding",
+        "ln_pre": "pre_layrnorm",
+        "ln_post": "post_layernorm",
+        "transformer.resblocks": "encoder.layers",
+    }
+    inner = {"ln_": "layer_norm", ".attn.": ".self_attn.", "c_fc": "fc1", "c_proj": "fc2"}
+    saved = {"visual_projection.weight": weights.pop("visual.proj").T, "logit_scale": weights["logit_scale"]}
+    for key in [key for key in weights if key.startswith("visual.")]:
+        name = key.replace("visual.", "vision_model.")
+        for old, new in (outer | inner).items():
+            name = name.replace(old, new)
+        if "in_proj_" in name:
+            parts = zip("qkv", weights[key].chunk(3), strict=True)
+            saved |= {name.replace("in_proj_", f"{letter}_proj."): part for letter, part in parts}
+        else:
+            saved[name] = weights[key]
+    save_file({key: tensor.contiguous().clone() for key, tensor in saved.items()}, path)
+
+
 def load(name, path, **changes):
     arch = architecture(name, pretrained=str(path), **changes)
     return build_backbone(arch, locate_weights(arch, download=False))
@@ -34,6 +58,7 @@ def load(name, path, **changes):
     ("name", "layers", "save"),
     [
         ("vit_b32", 2, save_file),
+        ("vit_b32", 2, save_as_transformers),
         ("vit_b16", 2, torch.save),
         ("vit_l14", 2, save_file),
         *(pytest.param(name, None, save_file, marks=pytest.mark.slow) for name in OPEN_CLIP_NAMES),

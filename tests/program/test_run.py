@@ -20,7 +20,7 @@ RULES = ["source_val", "target_last", "target_best"]
 
 
 def selected_model(folder, rule):
-    model = Classifier(build_backbone(architecture("tiny", image_size=8), None), 10, 3)
+    model = Classifier(build_backbone(architecture("tiny"), None), 10, 3)
     loaded = model.load_state_dict(load_file(folder / "selected" / f"{rule}.safetensors"), strict=False)
     assert all(key.startswith("features.backbone.") for key in loaded.missing_keys)
     return model.requires_grad_(False)
@@ -28,7 +28,7 @@ def selected_model(folder, rule):
 
 def read(domain, indices):
     dataset = ImageFolder(
-        f"tree/{domain}", transforms.Compose([transforms.Resize((8, 8)), transforms.PILToTensor()])
+        f"tree/{domain}", transforms.Compose([transforms.Resize((28, 28)), transforms.PILToTensor()])
     )
     return torch.utils.data.default_collate([dataset[index] for index in indices])
 
@@ -45,7 +45,7 @@ def test_reported_accuracies_are_those_of_the_saved_models_on_domainbeds_splits(
         assert accuracy(selected_model(outcome.folder, rule), "b", 0) == result["target_accuracy"][rule]
     last = selected_model(outcome.folder, "target_last")
     assert {name: accuracy(last, name, 1) for name in "abc"} == result["candidates"][-1]["out_accuracy"]
-    assert result["target_accuracy"]["source_val"] > 0.8, "chance is a third"
+    assert result["target_accuracy"]["source_val"] > 0.6, "chance is a third"
     assert len(set(result["target_accuracy"].values())) > 1, "or the rules could be confused unseen"
 
 

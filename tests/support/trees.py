@@ -1,4 +1,4 @@
-"""Small <domain>/<class>/<image> trees, whose classes can be told apart by colour."""
+"""Small <domain>/<class>/<image> trees, whose classes can mostly be told apart by colour."""
 
 import numpy as np
 from PIL import Image
@@ -15,6 +15,7 @@ def make_tree(root, domains, classes=("Bike", "Desk_Lamp", "Mug"), images=5):
             (root / domain / name).mkdir(parents=True)
             for number in range(images):
                 pixels = random.randint(0, 120, (20, 24, 3))
-                pixels[..., label % 3] += 120
+                # One in five has the wrong colour: where classes can be separated, the table has open sides.
+                pixels[..., (label + (number % 5 == 4)) % 3] += 120
                 Image.fromarray(pixels.astype(np.uint8)).save(root / domain / name / f"{number:03}.png")
     return root

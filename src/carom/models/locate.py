@@ -54,7 +54,6 @@ def _on_disk(path: Path) -> Path:
 
 def _from_hub(repository: str, download: bool) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     # The cache comes first: a sweep keeps one version of the weights, and needs no network to restart.
     for name in _FILE_NAMES:
@@ -68,12 +67,17 @@ def _from_hub(repository: str, download: bool) -> Path:
     for name in _FILE_NAMES:
         try:
             return Path(hf_hub_download(repository, name))
-        except RemoteEntryNotFoundError:
-            continue
         except Exception as error:  # The hub's client raises its transport's errors as well as its own.
             cause = error.__cause__ or error
+            # By status and not by type, because the client takes a mirror's 404 for a lost connection.
+            if 404 in (_status(error), _status(cause)):
+                continue
             reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__).rstrip(".")
             raise InputError(
                 f"The weights {repository} could not be downloaded ({reason}). {_REMEDY}"
             ) from error
-    raise InputError(f"The repository {repository} holds none of {', '.join(_FILE_NAMES)}. {_REMEDY}")
+    raise InputError(f"The hub has no weights under {repository} (404 for each file name). {_REMEDY}")
+
+
+def _status(error: BaseException) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
