@@ -32,13 +32,11 @@ class LeaveOneOutSweeper(BasicSweeper):
     def split_arguments(  # type: ignore[override]
         self, overrides: list[Override], max_batch_size: int | None
     ) -> list[list[list[str]]]:
-        from carom.cli.plan import plan_run
+        from carom.cli.plan import check_sweep
 
         [grid] = BasicSweeper.split_arguments(overrides, None)
         jobs = [job for point in grid for job in self._hold_out_each(point)]
-        # A mistake in the last job should not surface hours after the first began.
-        for job in jobs:
-            plan_run(self._compose(job))
+        check_sweep(map(self._compose, jobs))
         return list(self.split_overrides_to_chunks(jobs, max_batch_size))
 
     def _hold_out_each(self, point: list[str]) -> list[list[str]]:

@@ -34,6 +34,7 @@ MISTAKES = {
     "trainer.devices=2": "a run uses one",
     "bounce=3": "'bounce'.*no such key",
     "pacs": "'pacs' is not an override",
+    "--cfg job -m": "Leave out -m",
     "K=5,10": "--multirun",
 }
 
@@ -81,3 +82,12 @@ def test_a_tilde_that_the_shell_left_alone_is_the_home_folder(train, tmp_path, m
     assert train("dataset=folder", "dataset.root=~/tree", "method=erm", "-m", into="~/runs").code == 0
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
     assert len(list(tmp_path.glob("home/runs/**/result.json"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("second", "message"), [("two", "its own dataset.name"), ("two/a", "no class folders")]
+)
+def test_a_sweep_over_folders_that_cannot_work(train, second, message):
+    make_tree(Path("one"), ["a", "b"])
+    make_tree(Path("two"), ["a", "b"])
+    assert_refused(train("dataset=folder", f"dataset.root=one,{second}", "-m"), message)

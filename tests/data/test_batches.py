@@ -1,6 +1,7 @@
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -56,3 +57,11 @@ def test_a_truncated_jpeg_is_read_as_domainbed_reads_it(tmp_path):
     Image.effect_noise((64, 64), 50).save(path := tmp_path / "cut.jpg")
     path.write_bytes(path.read_bytes()[:-200])
     assert (decode(path).mode, decode(path).size) == ("RGB", (64, 64))
+
+
+@pytest.mark.parametrize("ending", ["png", "tif", "pgm"])
+def test_sixteen_bit_grey_is_scaled_and_not_clipped(tmp_path, ending):
+    Image.fromarray(np.array([[0, 257 * 100, 65535]], dtype=np.uint16)).save(
+        path := tmp_path / f"deep.{ending}"
+    )
+    assert np.asarray(decode(path)).tolist() == [[[0] * 3, [100] * 3, [255] * 3]]

@@ -47,6 +47,18 @@ def test_real_pacs_has_the_published_counts_in_domainbeds_order(pacs):
     assert_listed_like_image_folder(pacs)
 
 
+def test_other_images_under_the_same_names_have_another_fingerprint(tmp_path):
+    clean = catalog(make_tree(tmp_path, ["a", "b"])).fingerprint
+    for path in tmp_path.glob("b/Mug/*.png"):
+        Image.open(path).rotate(180).save(path)
+    assert catalog(tmp_path).fingerprint != clean
+
+
+def test_split_folders_in_the_place_of_classes_are_pointed_out(tmp_path):
+    [note] = catalog(make_tree(tmp_path, ["a", "b"], classes=["train/cat", "train/dog", "test/cat"])).notes
+    assert "'train' are taken for classes" in note
+
+
 def test_clutter_changes_nothing(tmp_path):
     clean = catalog(make_tree(tmp_path, ["a", "b"])).fingerprint
     for name in (".DS_Store", "a/Mug/._000.png", "a/Mug/Thumbs.db", "__MACOSX/a/Mug/0.png", "a/.cache/0.png"):

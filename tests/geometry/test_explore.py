@@ -148,3 +148,14 @@ def test_the_example_in_the_docs():
     exec(page.split("```python")[1].split("```")[0], names)
     assert (names["trajectory"].status, len(names["trajectory"])) == ("complete", 8)
     assert all(f"carom.{name}" in page or f"`{name}`" in page for name in carom.__all__)
+
+
+@pytest.mark.parametrize("epsilon", [1e-30, 1e-7, 30.0])
+def test_a_step_that_spoils_the_products_is_warned_of(epsilon):
+    with pytest.warns(UserWarning, match="Try another epsilon"):
+        Network(0, torch.float32).explore(epsilon=epsilon, bounces=0)
+
+
+def test_the_default_step_is_not(recwarn):
+    Network(0, torch.float32).explore(bounces=0)
+    assert not recwarn.list

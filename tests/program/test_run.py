@@ -2,6 +2,7 @@
 
 import csv
 import json
+from multiprocessing import active_children
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from torchvision.datasets import ImageFolder
 import carom
 from carom.models.backbone import build_backbone
 from carom.models.classifier import Classifier
+from carom.training.billiard import BilliardModule
 
 RULES = ["source_val", "target_last", "target_best"]
 
@@ -87,7 +89,7 @@ def test_what_a_run_prints_and_stores(train, learnable):
     outcome = train(*learnable)
     result = outcome.result
     assert "Holding out c of folder (its last domain" in outcome.out
-    assert all(word in outcome.out for word in (*RULES, "sam warm-up", "RANDOM weights"))
+    assert all(word in outcome.out for word in (*RULES, "sam warm-up", "RANDOM weights", "3 classes: Bike"))
     assert all(count in outcome.err for count in ("6/6 steps", "3/3 vectors", "4/4 bounces", "left"))
 
     header = {
@@ -136,3 +138,14 @@ def test_a_loss_that_diverges_is_an_error_and_leaves_no_result(train, learnable)
     outcome = train(*learnable, "lr=1e37")
     assert (outcome.code, outcome.folders) == (1, [])
     assert "Try a lower lr" in outcome.err
+
+
+def test_the_training_loaders_workers_end_with_the_warm_up(train, monkeypatch):
+    alive = []
+    monkeypatch.setattr(BilliardModule, "on_train_start", lambda _: alive.append(active_children()))
+    assert train("trainer.workers=2").result
+    assert alive == [[]]
+
+
+def test_a_warning_reaches_the_user_as_one_line(train):
+    assert "\nwarning: Hessian products with epsilon=1e-12 are off" in train("epsilon=1e-12").out

@@ -37,6 +37,8 @@ def run_app(command: str, job: Callable[[DictConfig], object], arguments: Sequen
         except (InputError, OSError, OmegaConfBaseException) as error:
             raise _Refusal(_explain(error)) from error
 
+    if {"-m", "--multirun"} & {*arguments} and {"-c", "--cfg", "-i", "--info"} & {*arguments}:
+        raise InputError("--cfg and --info show one job. Leave out -m, and give each key one value.")
     # Hydra's parser takes -m before or after the overrides, but not among them.
     ordered = sorted(map(_as_typed, arguments), key=lambda argument: argument not in ("-m", "--multirun"))
     app = hydra.main(config_path=str(CONF_DIR), config_name=command, version_base="1.3")(guarded)
@@ -79,5 +81,6 @@ def _explain(error: Exception) -> str:
         )
     message = str(error).split("Config search path:")[0].strip()
     if "To append to your config" in message or "To append to your default list" in message:
-        return f"{message.splitlines()[0].rstrip('.')}: there is no such key. --help lists the keys."
+        first = message.splitlines()[0].rstrip(".")
+        return f"{first}: no such key in the chosen groups. Add --help to list them."
     return message

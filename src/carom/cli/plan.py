@@ -1,5 +1,6 @@
 """From a composed config to checked settings. No config goes below this, and no torch is loaded for it."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -61,6 +62,18 @@ def plan_run(config: DictConfig) -> RunSettings:
         wandb=wandb,
         output_dir=Path(str(config.output_dir)).expanduser(),
     )
+
+
+def check_sweep(configs: Iterable[DictConfig]) -> None:
+    """A mistake in the last job should not surface hours after the first began."""
+    roots: dict[Path, str | None] = {}
+    for settings in map(plan_run, configs):
+        root = settings.source.root
+        if (other := roots.setdefault(settings.folder.path, root)) != root:
+            raise InputError(
+                f"The datasets in {other} and {root} are both named {settings.source.name!r}, so their runs "
+                "would share folders. Sweep each by itself, with its own dataset.name."
+            )
 
 
 def _minibatch(config: DictConfig, key: str) -> NamedMethod:

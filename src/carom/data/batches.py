@@ -1,7 +1,7 @@
 """Batches of uint8 images: augmented ones for tuning, and fixed ones for the objective and for scoring."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +32,7 @@ class _Batches(Dataset[Batch | InputError]):
             # Raised in a worker, it would reach the user wrapped in that worker's traceback.
             return error
 
-    def stream(self, numbers: Iterator[int] | range, workers: int) -> Iterator[Batch]:
+    def stream(self, numbers: Iterator[int] | range, workers: int) -> Generator[Batch, None, None]:
         loader: DataLoader[Any] = DataLoader(self, batch_size=None, sampler=numbers, num_workers=workers)
         for batch in loader:
             if isinstance(batch, InputError):
@@ -70,7 +70,7 @@ class TrainingBatches(_Batches):
                     labels.append(source.domain.labels[index])
         return _stack(images, labels)
 
-    def starting_at(self, step: int, workers: int) -> Iterator[Batch]:
+    def starting_at(self, step: int, workers: int) -> Generator[Batch, None, None]:
         return self.stream(itertools.count(step), workers)
 
 

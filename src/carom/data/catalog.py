@@ -18,12 +18,16 @@ def spelling_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Domain:
-    """Samples in DomainBed's order. `keys` name them apart from where the dataset lies; `open` gives RGB."""
+    """Samples in DomainBed's order. `keys` name them apart from where the dataset lies; `open` gives RGB.
+
+    `content` is a hash of some of their files, which tells apart datasets whose files have the same names.
+    """
 
     name: str
     keys: Sequence[str]
     labels: Sequence[int]
     open: Callable[[int], Image]
+    content: str = ""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -39,6 +43,6 @@ class Catalog:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of every sample's name and label, which between them fix the splits."""
-        listing = [self.classes, [(d.name, list(d.keys), list(d.labels)) for d in self.domains]]
+        """A hash of every sample's name and label, which fix the splits, and of some images' bytes."""
+        listing = [self.classes, [(d.name, list(d.keys), list(d.labels), d.content) for d in self.domains]]
         return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from PIL import Image, ImageFile
 
 from carom.errors import InputError
@@ -12,6 +13,11 @@ def decode(path: Path) -> Image.Image:
     ImageFile.LOAD_TRUNCATED_IMAGES = True
     try:
         with Image.open(path) as image:
+            if image.mode.startswith("I"):
+                # Pillow would clip 16-bit grey at 255, which turns nearly every pixel white.
+                return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)).convert(
+                    "RGB"
+                )
             return image.convert("RGB")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(

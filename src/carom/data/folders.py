@@ -1,5 +1,6 @@
 """Indexing a tree of <domain>/<class>/<image>, in the order that DomainBed's splits assume."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -14,6 +15,9 @@ from carom.errors import InputError
 
 # The endings that DomainBed's loader takes. One more or fewer would change its splits.
 _IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+# The fingerprint reads this many files of a domain. Reading them all would take minutes on DomainNet.
+_PROBES = 32
+_SPLIT_NAMES = {"train", "val", "valid", "validation", "crossval", "test"}
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -41,8 +45,9 @@ def catalog(domains: dict[str, Path], expected_classes: int | None) -> Catalog:
     indexed = []
     for name, listing in listings.items():
         keys = [key for images in listing.values() for key in images]
-        labels = [label_of[spelling_key(folder)] for folder, images in listing.items() for _ in images]
-        indexed.append(Domain(name, keys, labels, partial(_open, domains[name], keys)))
+        labels = [label_of[spelling_key(kind)] for kind, images in listing.items() for _ in images]
+        folder = domains[name]
+        indexed.append(Domain(name, keys, labels, partial(_open, folder, keys), _content(folder, keys)))
     return Catalog(classes, tuple(indexed), _check_classes(classes, indexed, expected_classes))
 
 
@@ -64,6 +69,8 @@ def _check_classes(
             )
         if missing := elsewhere - labels:
             notes.append(f"{name} has no images of {some(missing)}.")
+    if splits := [name for name in classes if spelling_key(name) in _SPLIT_NAMES][1:]:
+        notes.append(f"Folders such as {splits[0]!r} are taken for classes. Is the layout <domain>/<class>?")
     if expected is not None and expected != len(classes):
         notes.append(f"The data has {len(classes)} classes, where the published benchmark has {expected}.")
     return tuple(notes)
@@ -91,12 +98,22 @@ def _images(folder: Path) -> list[str]:
     return [f"{prefix}/{name}" for prefix, name in sorted(found)]
 
 
+def _content(domain: Path, keys: Sequence[str]) -> str:
+    digest = hashlib.sha256()
+    for key in keys[:: -(-len(keys) // _PROBES)]:
+        try:
+            digest.update((domain / key).read_bytes())
+        except OSError as error:
+            _refuse_unreadable(error)
+    return digest.hexdigest()
+
+
 def _is_clutter(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
 def _refuse_unreadable(error: OSError) -> NoReturn:
-    raise InputError(f"The folder {error.filename} cannot be read: {error.strerror}.") from error
+    raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
 
 def _open(domain: Path, keys: Sequence[str], index: int) -> Image:

@@ -63,6 +63,11 @@ class DataSource:
                 )
             if len(matches) > 1:
                 raise InputError(f"{matches[0]} and {matches[1]} are both the domain {name!r}. Keep one.")
+            if not folders.subfolders(matches[0]):
+                raise InputError(
+                    f"The domain {matches[0]} has no class folders. Under {root}, the layout must be "
+                    "<domain>/<class>/<image>."
+                )
             found[name] = matches[0]
         if len(found) < 2:
             raise InputError(f"{root} must hold at least two domains, as <domain>/<class>/<image>.")

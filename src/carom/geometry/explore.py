@@ -1,6 +1,7 @@
 """The Billiard Optimization Algorithm from start to end: `launch`, then `advance` until the ball stops."""
 
 import math
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -20,6 +21,7 @@ from carom.geometry.table import WALL_TOLERANCE, Table
 from carom.geometry.trajectory import Trajectory
 
 SEARCHES: dict[str, Search] = {"interpolate": interpolate, "golden": golden}
+_TOLERABLE_ERROR = 0.2
 
 
 def explore(
@@ -84,6 +86,8 @@ def launch(
 
     if gradient.any():
         basis = lanczos(product, (gradient / gradient.abs().max()).to(start.dtype), settings.K)
+        if settings.hvp == "finite_difference":
+            _warn_if_inaccurate(basis, start, settings.epsilon)
         direction = first_direction(basis.curvature, settings.K)
         ball = Ball(torch.zeros_like(direction), direction, loss, basis.project(gradient))
         status = Status.ROLLING if settings.bounces else Status.COMPLETE
@@ -114,4 +118,16 @@ def _require_agreement(first: float, second: float, rounding: float, delta_loss:
             f"Two passes over the batches disagree: the same parameters gave losses of {first:.8g} and "
             f"{second:.8g}. Walls need one fixed function, so turn off random augmentation, random "
             "sampling (also shuffle with drop_last) and any dropout that stays on in eval mode."
+        )
+
+
+def _warn_if_inaccurate(basis: Basis, start: Tensor, epsilon: float) -> None:
+    """A step that rounding swallows gives products of zero, which asymmetry alone would not show."""
+    step = epsilon * basis.vectors[0]
+    error = max(basis.asymmetry, float(((start + step - start) - step).double().norm()) / epsilon)
+    if error > _TOLERABLE_ERROR:
+        warnings.warn(
+            f"Hessian products with epsilon={epsilon:g} are off by about {error:.0%}, so the subspace is not "
+            "quite the Krylov one. Try another epsilon, or hvp=exact.",
+            stacklevel=2,
         )

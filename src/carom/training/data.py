@@ -1,6 +1,6 @@
 """One run's data: what it trains on, what defines its table, and what it is scored on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,7 +57,7 @@ class RunData:
         self.out_splits = {part.domain.name: self._fixed([(part, out)]) for part, out in self._selected_on}
         self.target_in = self._fixed([(self.partition.target, self.partition.target.in_split)])
 
-    def training_batches(self, first_step: int) -> Iterator[Batch]:
+    def training_batches(self, first_step: int) -> Generator[Batch, None, None]:
         settings = self.settings
         batches = TrainingBatches(
             self.partition.sources,

@@ -32,6 +32,9 @@ def run(settings: RunSettings, config_text: str) -> Result:
     """Does what is left of the run in its folder: all of it, the rest after a checkpoint, or nothing."""
     device = choose_device(settings.hardware)
     data = RunData(settings, choose_workers(settings.hardware, device))
+    classes, images = data.catalog.classes, sum(map(len, data.catalog.domains))
+    some = ", ".join(classes[:5]) + ", ..." * (len(classes) > 5)
+    log.info(f"{images:,} images in {len(data.catalog.domains)} domains, of {len(classes)} classes: {some}")
     for note in data.catalog.notes:
         log.warning(note)
     folder = settings.folder
@@ -40,7 +43,7 @@ def run(settings: RunSettings, config_text: str) -> Result:
         if folder.result.exists():
             log.info("This run is already finished.")
             return read_result(folder.result)
-        model = build_model(settings, len(data.catalog.classes)).to(device)
+        model = build_model(settings, len(classes)).to(device)
         write_bytes(folder.config, config_text.encode())
         with tracking(settings) as tracker:
             result = _train(model, data, tracker, device)

@@ -1,5 +1,6 @@
 """What the Lightning modules share: candidates, metrics, a progress bar and a resumable checkpoint."""
 
+import logging
 import time
 from typing import Any
 
@@ -17,6 +18,8 @@ from carom.training.checkpoints import Checkpoints
 from carom.training.data import RunData
 from carom.training.scoreboard import Scoreboard
 from carom.training.tracking import Tracker
+
+log = logging.getLogger(__name__)
 
 
 class Stage(LightningModule):
@@ -89,6 +92,7 @@ class Stage(LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.scoreboard.load_state_dict(checkpoint["scoreboard"])
         self.rows, self.seconds = checkpoint["rows"], checkpoint["seconds"]
+        log.info(f"Resuming {self.name} after step {self.rows[-1]['step']}.")
         for row in self.rows:
             self.tracker.log(row)
         self.tracker.flush()

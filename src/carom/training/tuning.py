@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,16 +46,19 @@ class TuningModule(Stage):
     def __init__(self, model: nn.Module, data: RunData, tracker: Tracker) -> None:
         super().__init__(metrics.TUNING, model, data, tracker)
         self.schedule = self.settings.schedule
+        self._loaders = ExitStack()
 
     def run(self, device: torch.device) -> None:
-        self.fit(device, self.schedule.steps, self.settings.hardware.precision)
+        # Left to the garbage collector, the endless loader would wait five seconds for each of its workers.
+        with self._loaders:
+            self.fit(device, self.schedule.steps, self.settings.hardware.precision)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.Adam(self.flat.trainable.values(), lr=self.schedule.lr)
 
     def train_dataloader(self) -> Iterator[Batch]:
         # Lightning asks for this before it restores its own step count.
-        return self.data.training_batches(first_step=self._steps_done)
+        return self._loaders.enter_context(closing(self.data.training_batches(self._steps_done)))
 
     @property
     def _steps_done(self) -> int:
