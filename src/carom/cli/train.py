@@ -38,7 +38,7 @@ def train(config: DictConfig) -> Result:
     assert isinstance(resolved, dict)
     with warnings.catch_warnings():
         _quiet_lightning()
-        warnings.showwarning = lambda message, *_: log.warning(f"warning: {message}")  # type: ignore[assignment]
+        warnings.showwarning = lambda message, *_: log.warning(f"warning: {message}")
         result = run(settings, OmegaConf.to_yaml(resolved | {"test_domain": settings.test_domain}))
     # Trainers and modules refer to each other, and the next job of a sweep needs their memory.
     gc.collect()
