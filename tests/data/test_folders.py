@@ -11,8 +11,8 @@ from carom.data.partition import partition
 from carom.data.source import DataSource
 
 
-def catalog(root, **keys):
-    return DataSource("mine", str(root), **keys).catalog()
+def catalog(root):
+    return DataSource("mine", str(root)).catalog()
 
 
 def assert_listed_like_image_folder(root):

@@ -44,8 +44,10 @@ def catalog(domains: dict[str, Path], expected_classes: int | None) -> Catalog:
 
     indexed = []
     for name, listing in listings.items():
-        keys = [key for images in listing.values() for key in images]
-        labels = [label_of[spelling_key(kind)] for kind, images in listing.items() for _ in images]
+        keys, labels = [], []
+        for kind, images in listing.items():
+            keys += images
+            labels += [label_of[spelling_key(kind)]] * len(images)
         folder = domains[name]
         indexed.append(Domain(name, keys, labels, partial(_open, folder, keys), _content(folder, keys)))
     return Catalog(classes, tuple(indexed), _check_classes(classes, indexed, expected_classes))
@@ -69,8 +71,10 @@ def _check_classes(
             )
         if missing := elsewhere - labels:
             notes.append(f"{name} has no images of {some(missing)}.")
-    if splits := [name for name in classes if spelling_key(name) in _SPLIT_NAMES][1:]:
-        notes.append(f"Folders such as {splits[0]!r} are taken for classes. Is the layout <domain>/<class>?")
+    splits = [name for name in classes if spelling_key(name) in _SPLIT_NAMES]
+    # One such name can be a real class, as a train is.
+    if len(splits) > 1:
+        notes.append(f"Folders such as {splits[1]!r} are taken for classes. Is the layout <domain>/<class>?")
     if expected is not None and expected != len(classes):
         notes.append(f"The data has {len(classes)} classes, where the published benchmark has {expected}.")
     return tuple(notes)

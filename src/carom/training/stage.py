@@ -63,7 +63,8 @@ class Stage(LightningModule):
         try:
             trainer.fit(self, ckpt_path=self.checkpoint_path if self.checkpoint_path.exists() else None)
         except SIGTERMException:
-            # Lightning's own exit status is 0, which a scheduler would take for success.
+            # Reached if the command's own handler was swallowed, as in a finaliser. Lightning would then
+            # exit with 0, which a scheduler takes for success.
             raise SystemExit(143) from None
         finally:
             if self.bar is not None:
