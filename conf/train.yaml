@@ -21,9 +21,20 @@ defaults:
 
 data_dir: ${oc.env:CAROM_DATA,data}
 output_dir: multirun
+cache_dir: null
+cache_gb: 30
 download: true
 test_domain: null
 seed: 0
+
+dataset:
+  download: ${download}
+  layout: auto
+  domains: null
+  aliases: null
+  class_map: null
+  uneven_classes: false
+  skip_unreadable: false
 
 lr: 0.002
 

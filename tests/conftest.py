@@ -1,13 +1,41 @@
 import json
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+from huggingface_hub import HfApi
+from support.file_server import serving
 from support.trees import make_tree
 
 from carom.cli.main import main
+from carom.data.download import transfer
+from carom.data.download.origins import ORIGINS
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty cache of its own."""
+    monkeypatch.setenv("CAROM_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def datasets_come_from_loopback_only(monkeypatch):
+    """A test that forgets the `server` must fail, and not fetch gigabytes."""
+    list_files, fetch = HfApi.dataset_info, transfer._continue
+
+    def local(url):
+        if urlsplit(url).hostname != "127.0.0.1":
+            pytest.fail(f"A test asked {url} for a dataset.")
+        return True
+
+    monkeypatch.setattr(
+        HfApi, "dataset_info", lambda api, *a, **k: local(api.endpoint) and list_files(api, *a, **k)
+    )
+    monkeypatch.setattr(transfer, "_continue", lambda remote, path: local(remote.url) and fetch(remote, path))
 
 
 @pytest.fixture(scope="session")
@@ -68,3 +96,31 @@ def learnable(tmp_path):
         "steps=6 eval_every=2 batch_size=8 lr=0.03 bounces=4 sample_size=30 max_images=null eval_images=null"
     )
     return ["dataset=folder", "dataset.root=tree", *scale.split()]
+
+
+@pytest.fixture
+def data(tmp_path, capsys, monkeypatch):
+    """`carom data ...` in this process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.delenv("CAROM_DATA", raising=False)
+
+    def run(*arguments):
+        return Outcome(main(["data", *map(str, arguments)]), *capsys.readouterr(), [])
+
+    return run
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """A file server on loopback, which stands in for the hub and for TerraIncognita's host too."""
+    with serving() as server:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setattr("carom.data.download.transfer.PAUSES", (0, 0))
+        terra = ORIGINS["terra_incognita"]
+        urls = tuple(f"{server.url}/{url.rpartition('/')[2]}" for url in terra.urls)
+        monkeypatch.setitem(ORIGINS, "terra_incognita", replace(terra, urls=urls))
+        yield server

@@ -1,4 +1,4 @@
-# Your own <domain>/<class>/<image> tree. The domains are its folders, in sorted order.
+# Your own images: a <domain>/<class>/<image> tree, a manifest, list files or parquet.
 name: folder
 root: null
 flip: true

@@ -7,6 +7,9 @@ defaults:
 arch:
   image_size: ${round_up:28,${.patch_size}}
 download: false
+# So that download=true, given for the weights, does not fetch a benchmark too.
+dataset:
+  download: false
 steps: 2
 batch_size: 2
 eval_every: 2

@@ -5,12 +5,15 @@ program imports this file at start-up, so it imports carom only when it sweeps, 
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper, BasicSweeperConf
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
+
+if TYPE_CHECKING:
+    from carom.cli.datasets import Datasets
 
 
 @dataclass
@@ -32,22 +35,25 @@ class LeaveOneOutSweeper(BasicSweeper):
     def split_arguments(  # type: ignore[override]
         self, overrides: list[Override], max_batch_size: int | None
     ) -> list[list[list[str]]]:
+        from carom.cli.datasets import Datasets
         from carom.cli.plan import check_sweep
 
         [grid] = BasicSweeper.split_arguments(overrides, None)
-        jobs = [job for point in grid for job in self._hold_out_each(point)]
-        check_sweep(map(self._compose, jobs))
+        datasets = Datasets()
+        jobs = [job for point in grid for job in self._hold_out_each(point, datasets)]
+        check_sweep(map(self._compose, jobs), datasets)
         return list(self.split_overrides_to_chunks(jobs, max_batch_size))
 
-    def _hold_out_each(self, point: list[str]) -> list[list[str]]:
+    def _hold_out_each(self, point: list[str], datasets: "Datasets") -> list[list[str]]:
         from carom.cli.hydra_app import text_override
-        from carom.cli.plan import data_source
 
         config = self._compose(point)
         if config.test_domain is not None:
             return [point]
         rest = [override for override in point if not override.startswith("test_domain=")]
-        return [[*rest, text_override("test_domain", name)] for name in data_source(config).domain_names()]
+        return [
+            [*rest, text_override("test_domain", name)] for name in datasets.checked(config).domain_names()
+        ]
 
     def _compose(self, overrides: list[str]) -> DictConfig:
         assert self.hydra_context is not None

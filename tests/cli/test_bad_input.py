@@ -22,7 +22,15 @@ MISTAKES = {
     "warmup.rho=-1": "rho must be",
     "test_domain=mars": "no domain 'mars'. Its domains are handwritten, synthetic_photo, synthetic_print",
     "dataset=pacs data_dir=nowhere": "pacs is not at .*nowhere/PACS.*CAROM_DATA",
-    "dataset=pacs dataset.root=.": "no folder for the domain 'art_painting'",
+    "dataset=pacs dataset.root=.": "holds no dataset",
+    "dataset=pacs dataset.root=nowhere dataset.download=true": "nowhere: no such file or folder",
+    "dataset=folder dataset.layout=zip": "dataset.layout must be one of auto, tree",
+    "dataset=folder dataset.class_map=dog": "dataset.class_map must look like",
+    "dataset=folder dataset.class_map={a:[b]}": "dataset.class_map must look like",
+    "dataset=folder dataset.domains=[a]": "two or more different domains",
+    "dataset=folder dataset.skip_unreadable=2": "must be true or false",
+    "dataset.class_map={1:7}": "digits is built in",
+    "cache_gb=-1": "cache_gb must be",
     "dataset=folder": "Pass dataset.root=PATH",
     "dataset=pax": "(?s)pax.*office_home",
     "arch=vit_l14 arch.image_size=100": "does not fit the 14-pixel patches of vit_l14.*98 or 112",
@@ -85,7 +93,7 @@ def test_a_tilde_that_the_shell_left_alone_is_the_home_folder(train, tmp_path, m
 
 
 @pytest.mark.parametrize(
-    ("second", "message"), [("two", "its own dataset.name"), ("two/a", "no class folders")]
+    ("second", "message"), [("two", "its own dataset.name"), ("two/a", "holds no dataset")]
 )
 def test_a_sweep_over_folders_that_cannot_work(train, second, message):
     make_tree(Path("one"), ["a", "b"])

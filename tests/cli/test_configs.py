@@ -4,7 +4,7 @@ import pytest
 from support.configs import architecture, composed, options, planned
 from support.trees import make_tree
 
-from carom.cli.plan import data_source
+from carom.cli.datasets import Datasets
 from carom.models.backbone import empty_backbone
 
 BENCHMARKS = ["pacs", "vlcs", "office_home", "terra_incognita", "domain_net"]
@@ -32,7 +32,18 @@ def test_a_benchmark_has_the_papers_setting_and_domainbeds_domain_order(name):
         32,
     )
     assert config.eval_every == (1000 if name == "domain_net" else 300)
-    assert data_source(config).domains == sorted(config.dataset.domains)
+
+
+@pytest.mark.parametrize(
+    ("name", "images", "classes"),
+    list(zip(BENCHMARKS, [9991, 10729, 15588, 24330, 586575], [7, 5, 65, 10, 345], strict=True)),
+)
+def test_a_benchmarks_facts_add_up_and_are_in_domainbeds_order(tmp_path, name, images, classes):
+    (tmp_path / "vlcs.tar.gz").touch()
+    source = Datasets().checked(composed(f"dataset={name}", f"data_dir={tmp_path}"))
+    facts = source.published
+    assert (sum(facts.images.values()), len(set(facts.classes))) == (images, classes)
+    assert (source.domain_names(), facts.classes) == (sorted(facts.images), sorted(facts.classes))
 
 
 def test_the_default_is_boa_on_digits_at_the_cpu_scale():

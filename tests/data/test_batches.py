@@ -6,11 +6,14 @@ import pytest
 import torch
 from PIL import Image
 from support.trees import make_tree
+from torchvision.transforms.functional import pil_to_tensor, resize
 
 from carom import InputError
 from carom.data.batches import FixedBatches, TrainingBatches
-from carom.data.decoding import decode
+from carom.data.cache import Cache
 from carom.data.partition import partition
+from carom.data.pixels import PixelCache
+from carom.data.scan import scan
 from carom.data.source import DataSource
 
 
@@ -36,32 +39,32 @@ def test_images_are_mirrored_only_where_the_dataset_allows(parts, flip, sides):
     assert {bool(image[..., 0].sum() < image[..., -1].sum()) for image in images} == sides
 
 
+def fixed(parts, batch_size, workers=0, keep=False):
+    scans = scan(parts, Cache())
+    return FixedBatches(parts, PixelCache(Cache(), 8, scans, limit_bytes=0), batch_size, workers, keep)
+
+
+def test_fixed_batches_run_on_across_domains_as_domainbed_resizes(parts):
+    wanted = [(parts.sources[0].domain, np.array([14, 0, 7])), (parts.target.domain, np.array([5, 1, 12, 3]))]
+    batches = list(fixed(wanted, batch_size=2))
+    samples = [(domain, index) for domain, indices in wanted for index in indices]
+    assert [labels.tolist() for _, labels in batches] == [[2, 0], [1, 1], [0, 2], [0]]
+    expected = [pil_to_tensor(resize(domain.open(index), [8, 8])) for domain, index in samples]
+    assert torch.equal(torch.cat([images for images, _ in batches]), torch.stack(expected))
+
+
 @pytest.mark.parametrize(("keep", "decodes"), [(True, 5), (False, 10)])
 def test_kept_batches_are_decoded_once(parts, keep, decodes):
     opened, original = [], parts.target.domain
     domain = replace(original, open=lambda index: opened.append(index) or original.open(index))
-    batches = FixedBatches([(domain, index) for index in range(5)], 8, batch_size=2, workers=0, keep=keep)
+    batches = fixed([(domain, np.arange(5))], batch_size=2, keep=keep)
     torch.testing.assert_close([batch for batch in batches], [batch for batch in batches])  # noqa: C416
     assert len(opened) == decodes
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-def test_an_unreadable_image_is_named(tmp_path, parts, workers):
+def test_an_image_that_breaks_after_the_scan_is_named(tmp_path, parts, workers):
+    batches = fixed([(parts.target.domain, np.arange(4))], 2, workers)
     (tmp_path / "b" / "Bike" / "001.png").write_text("<html>Not found</html>")
-    batches = FixedBatches([(parts.target.domain, index) for index in range(4)], 8, 2, workers, keep=True)
     with pytest.raises(InputError, match=r"^The image .*001\.png cannot be read"):
         list(batches)
-
-
-def test_a_truncated_jpeg_is_read_as_domainbed_reads_it(tmp_path):
-    Image.effect_noise((64, 64), 50).save(path := tmp_path / "cut.jpg")
-    path.write_bytes(path.read_bytes()[:-200])
-    assert (decode(path).mode, decode(path).size) == ("RGB", (64, 64))
-
-
-@pytest.mark.parametrize("ending", ["png", "tif", "pgm"])
-def test_sixteen_bit_grey_is_scaled_and_not_clipped(tmp_path, ending):
-    Image.fromarray(np.array([[0, 257 * 100, 65535]], dtype=np.uint16)).save(
-        path := tmp_path / f"deep.{ending}"
-    )
-    assert np.asarray(decode(path)).tolist() == [[[0] * 3, [100] * 3, [255] * 3]]

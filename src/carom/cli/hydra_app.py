@@ -19,7 +19,17 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package. A checkout has them at its top, where they are edited.
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
-_TEXT_KEYS = ("data_dir", "dataset.root", "dataset.name", "output_dir", "arch.pretrained", "test_domain")
+_TEXT_KEYS = (
+    "data_dir",
+    "cache_dir",
+    "dataset.root",
+    "dataset.name",
+    "output_dir",
+    "arch.pretrained",
+    "test_domain",
+)
+# Hydra's grammar has no way to write an accent in a key, so these pass it as text and are read as YAML.
+_NAME_COLLECTIONS = ("dataset.domains", "dataset.aliases", "dataset.class_map")
 
 OmegaConf.register_new_resolver("round_up", lambda size, unit: -(-size // unit) * unit, replace=True)
 # Hydra would make a folder named ~, which is dangerous to remove.
@@ -58,18 +68,34 @@ def text_override(key: str, text: str) -> str:
     return f"{key}={QuotedString(literal, Quote.single).with_quotes()}"
 
 
+def typed_override(key: str, text: str) -> str:
+    """The plainest argument with which a user can give `text` to one of the keys that take text."""
+    plain = f"{key}={text}"
+    return (
+        plain
+        if _as_typed(plain) == text_override(key, text) or _parsed(plain) == text
+        else text_override(key, text)
+    )
+
+
 def _as_typed(argument: str) -> str:
     """Quotes a path or name that Hydra's grammar would refuse, such as one with an accent or a bracket."""
     key, _, value = argument.partition("=")
-    if key not in _TEXT_KEYS:
+    if key not in (*_TEXT_KEYS, *_NAME_COLLECTIONS):
         return argument
-    try:
-        override = OverridesParser.create().parse_override(argument)
-    except HydraException:
-        return text_override(key, value)
     # As a number, a folder named 007 or 2024_01 would lose characters.
-    is_number = not override.is_sweep_override() and type(override.value()) in (int, float)
-    return text_override(key, value) if is_number else argument
+    return (
+        text_override(key, value)
+        if type(_parsed(argument)) in (HydraException, int, float, list, dict)
+        else argument
+    )
+
+
+def _parsed(argument: str) -> object:
+    try:
+        return OverridesParser.create().parse_override(argument).value()
+    except HydraException:
+        return HydraException()
 
 
 def _explain(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """The `carom` command."""
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -7,7 +8,10 @@ from importlib import import_module
 from carom.cli.signals import Stopped, stopping_on_signals
 from carom.errors import InputError
 
-COMMANDS = {"train": "Tune prompts on the source domains, play billiards, and score the held-out domain"}
+COMMANDS = {
+    "train": "Tune prompts on the source domains, play billiards, and score the held-out domain",
+    "data": "Check a dataset, or download a benchmark",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,6 +22,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         print(f"error: there is no command {command!r}.\n\n" * bool(command) + _usage(), file=sys.stderr)
         return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file's name need not be text that the terminal can show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with stopping_on_signals():
             import_module(f"carom.cli.{command}").main(rest)

@@ -2,49 +2,37 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
 
 from hydra.utils import get_class
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
-from carom.data.source import DataSource
+from carom.cli.datasets import Datasets
+from carom.cli.sections import build, plain
 from carom.errors import InputError, require_flag
 from carom.geometry.settings import BilliardSettings
 from carom.models.architecture import Architecture
 from carom.models.locate import locate_weights
 from carom.training.settings import Hardware, NamedMethod, RunSettings, Schedule, Tuning, WandbSettings
 
-T = TypeVar("T")
 
-
-def data_source(config: DictConfig) -> DataSource:
-    values = _plain(config, "dataset")
-    # Only the paper preset reads this one.
-    values.pop("eval_every", None)
-    for key in ("name", "root"):
-        if values.get(key) is not None:
-            values[key] = str(values[key])
-    return _build(DataSource, values, "dataset")
-
-
-def plan_run(config: DictConfig) -> RunSettings:
-    """Checks the cheap things first. Without a `test_domain`, holds out the dataset's last domain."""
+def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSettings:
+    """Checks the cheap things first, and downloads no data. Holds out the last domain unless told which."""
     # Checked whatever the method, so that a bad value is never passed over in silence.
-    billiard = BilliardSettings(**{key: _plain(config, key) for key in BilliardSettings.__annotations__})
-    schedule = Schedule(**{key: _plain(config, key) for key in Schedule.__annotations__})
-    arch = _build(Architecture, _plain(config, "arch"), "arch")
-    hardware = _build(Hardware, _plain(config, "trainer"), "trainer")
-    tuning = _build(Tuning, _plain(config, "tuning"), "tuning")
-    logger = _plain(config, "logger")
-    wandb = _build(WandbSettings, logger, "logger") if logger.pop("name") == "wandb" else None
-    method = _plain(config, "method")
+    billiard = BilliardSettings(**{key: plain(config, key) for key in BilliardSettings.__annotations__})
+    schedule = Schedule(**{key: plain(config, key) for key in Schedule.__annotations__})
+    arch = build(Architecture, plain(config, "arch"), "arch")
+    hardware = build(Hardware, plain(config, "trainer"), "trainer")
+    tuning = build(Tuning, plain(config, "tuning"), "tuning")
+    logger = plain(config, "logger")
+    wandb = build(WandbSettings, logger, "logger") if logger.pop("name") == "wandb" else None
+    method = plain(config, "method")
     plays_billiards = "_target_" not in method
     minibatch = _minibatch(config, "warmup" if plays_billiards else "method")
     require_flag("download", config.download)
     if config.output_dir is None:
         raise InputError("output_dir must name a folder.")
 
-    source = data_source(config)
+    source = (datasets or Datasets()).checked(config)
     asked = config.test_domain
     return RunSettings(
         source=source,
@@ -61,36 +49,27 @@ def plan_run(config: DictConfig) -> RunSettings:
         hardware=hardware,
         wandb=wandb,
         output_dir=Path(str(config.output_dir)).expanduser(),
+        cache_gb=config.cache_gb,
     )
 
 
-def check_sweep(configs: Iterable[DictConfig]) -> None:
+def check_sweep(configs: Iterable[DictConfig], datasets: Datasets) -> None:
     """A mistake in the last job should not surface hours after the first began."""
     roots: dict[Path, str | None] = {}
-    for settings in map(plan_run, configs):
+    for config in configs:
+        settings = plan_run(config, datasets)
         root = settings.source.root
         if (other := roots.setdefault(settings.folder.path, root)) != root:
             raise InputError(
                 f"The datasets in {other} and {root} are both named {settings.source.name!r}, so their runs "
                 "would share folders. Sweep each by itself, with its own dataset.name."
             )
+    datasets.download_missing()
 
 
 def _minibatch(config: DictConfig, key: str) -> NamedMethod:
-    arguments = _plain(config, key)
+    arguments = plain(config, key)
     name, target = arguments.pop("name"), arguments.pop("_target_", None)
     if target is None:
         raise InputError(f"{key} must be a minibatch method, such as sam or erm, not {name}.")
-    return NamedMethod(name, _build(get_class(target), arguments, key), arguments)
-
-
-def _plain(config: DictConfig, key: str) -> Any:
-    value = config[key]
-    return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
-
-
-def _build(kind: type[T], values: dict[str, Any], key: str) -> T:
-    try:
-        return kind(**values)
-    except TypeError as error:
-        raise InputError(f"The config's {key} section has a wrong or missing key: {error}.") from error
+    return NamedMethod(name, build(get_class(target), arguments, key), arguments)

@@ -11,6 +11,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from carom.cli.datasets import Datasets
 from carom.cli.hydra_app import run_app
 from carom.cli.plan import plan_run
 from carom.records.result import Result
@@ -24,7 +25,9 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def train(config: DictConfig) -> Result:
-    settings = plan_run(config)
+    datasets = Datasets()
+    settings = plan_run(config, datasets)
+    datasets.download_missing()
     why = " (its last domain; choose another with test_domain=, or each in turn with -m)"
     log.info(
         f"Holding out {settings.test_domain} of {settings.source.name}{why * (config.test_domain is None)}."

@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from PIL.Image import Image, Resampling
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
@@ -14,6 +13,8 @@ from torchvision.transforms.functional import pil_to_tensor
 
 from carom.data.catalog import Domain
 from carom.data.partition import Draw, SplitDomain
+from carom.data.pixels import PixelCache
+from carom.data.splits import Indices
 from carom.errors import InputError
 
 Batch = tuple[Tensor, Tensor]
@@ -68,33 +69,42 @@ class TrainingBatches(_Batches):
                 for index in random.choice(source.in_split, self.per_domain).tolist():
                     images.append(self.augment(source.domain.open(index)))
                     labels.append(source.domain.labels[index])
-        return _stack(images, labels)
+        return torch.stack([pil_to_tensor(image) for image in images]), torch.tensor(labels)
 
     def starting_at(self, step: int, workers: int) -> Generator[Batch, None, None]:
         return self.stream(itertools.count(step), workers)
 
 
-@dataclass
 class FixedBatches(_Batches):
-    """The same images every time, squashed to a square. With `keep`, they are decoded only once."""
+    """The same images every time, squashed to a square. With `keep`, they stay in memory once read."""
 
-    samples: Sequence[tuple[Domain, int]]
-    image_size: int
-    batch_size: int
-    workers: int
-    keep: bool
-    _kept: list[Batch] | None = None
+    def __init__(
+        self,
+        parts: Sequence[tuple[Domain, Indices]],
+        source: PixelCache,
+        batch_size: int,
+        workers: int,
+        keep: bool = False,
+    ) -> None:
+        self.parts = parts
+        self.source = source
+        self.batch_size = batch_size
+        self.workers = workers
+        self.keep = keep
+        self.images = sum(len(indices) for _, indices in parts)
+        self._kept: list[Batch] | None = None
 
     def __len__(self) -> int:
-        return -(-len(self.samples) // self.batch_size)
+        return -(-self.images // self.batch_size)
 
     def batch(self, number: int) -> Batch:
-        samples = self.samples[number * self.batch_size : (number + 1) * self.batch_size]
-        size = (self.image_size, self.image_size)
-        return _stack(
-            [domain.open(index).resize(size, Resampling.BILINEAR) for domain, index in samples],
-            [domain.labels[index] for domain, index in samples],
-        )
+        start, pixels, labels = number * self.batch_size, [], []
+        for domain, indices in self.parts:
+            for index in indices[max(start, 0) : max(start + self.batch_size, 0)].tolist():
+                pixels.append(self.source.pixels(domain, index))
+                labels.append(domain.labels[index])
+            start -= len(indices)
+        return torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2).contiguous(), torch.tensor(labels)
 
     def __iter__(self) -> Iterator[Batch]:
         if self._kept is None:
@@ -104,7 +114,3 @@ class FixedBatches(_Batches):
             # A worker's tensor holds a file descriptor for as long as it lives; a copy does not.
             self._kept = [(images.clone(), labels.clone()) for images, labels in batches]
         return iter(self._kept)
-
-
-def _stack(images: list[Image], labels: list[int]) -> Batch:
-    return torch.stack([pil_to_tensor(image) for image in images]), torch.tensor(labels)

@@ -2,47 +2,70 @@
 
 import hashlib
 import json
-import re
-import unicodedata
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from PIL.Image import Image
 
+from carom.data.decoding import Unreadable
+from carom.data.store import Files
 
-def spelling_key(name: str) -> str:
-    """Equal for names that differ only in case, spaces, underscores, hyphens or Unicode form."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+# The fingerprint reads this many files of a domain. Reading them all is the scan's job.
+_PROBES = 32
 
 
 @dataclass(frozen=True)
 class Domain:
-    """Samples in DomainBed's order. `keys` name them apart from where the dataset lies; `open` gives RGB.
+    """Samples in DomainBed's order. `keys` name them, as class/file, whatever the layout; `open` gives RGB.
 
-    `content` is a hash of some of their files, which tells apart datasets whose files have the same names.
+    `files` is None for images that are drawn on demand.
     """
 
     name: str
     keys: Sequence[str]
     labels: Sequence[int]
     open: Callable[[int], Image]
-    content: str = ""
+    files: Files | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
 
+    def probe(self) -> str:
+        """A hash of some of the files, which tells apart datasets whose files have the same names."""
+        if self.files is None:
+            return ""
+        digest = hashlib.sha256()
+        for place in self.files.places[:: -(-len(self) // _PROBES)]:
+            with suppress(Unreadable):
+                digest.update(self.files.store.read(place))
+        return digest.hexdigest()
+
 
 @dataclass(frozen=True)
 class Catalog:
-    """A domain's position is its DomainBed index. `notes` are oddities that the user should hear of."""
+    """A domain's position is its DomainBed index.
+
+    `notes` are oddities that the user should hear of, and `faults` forbid training. `split_differs` gives
+    the reasons why a benchmark's splits are not DomainBed's; it is None for other data.
+    """
 
     classes: tuple[str, ...]
     domains: tuple[Domain, ...]
+    layout: str = "built in"
+    found: str = "built in"
     notes: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
+    split_differs: tuple[str, ...] | None = None
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of every sample's name and label, which fix the splits, and of some images' bytes."""
-        listing = [self.classes, [(d.name, list(d.keys), list(d.labels), d.content) for d in self.domains]]
-        return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
+        # One JSON list, hashed a domain at a time to spare the memory.
+        digest = hashlib.sha256(f"[{json.dumps(self.classes)}, [".encode())
+        for place, domain in enumerate(self.domains):
+            listing = json.dumps([domain.name, list(domain.keys), list(domain.labels), domain.probe()])
+            digest.update((", " * bool(place) + listing).encode())
+        digest.update(b"]]")
+        return digest.hexdigest()[:16]

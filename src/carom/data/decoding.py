@@ -1,26 +1,120 @@
-"""Reading one image file as RGB."""
+"""From an image file's bytes to upright RGB pixels."""
 
-from pathlib import Path
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
-from PIL import Image, ImageFile
+import PIL
+from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
 
-from carom.errors import InputError
+MAX_PIXELS = 250_000_000
+# Part of every cache key. Raise the number when some file's pixels or verdict change.
+VERSION = f"1-pillow{PIL.__version__}"
+
+# Told by content, whatever the file is called. Pillow's other formats include some that start programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF", "JPEG2000")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+# Pillow's own limit is below a 200-megapixel phone's photographs. `_opened` applies ours.
+Image.MAX_IMAGE_PIXELS = None
 
 
-def decode(path: Path) -> Image.Image:
-    # Some of VLCS's JPEGs are cut short. DomainBed reads what is there, and Pillow has only this switch.
-    ImageFile.LOAD_TRUNCATED_IMAGES = True
+class Unreadable(Exception):
+    """Why an image cannot be used, in a few words."""
+
+
+def decode(data: bytes) -> Image.Image:
     try:
-        with Image.open(path) as image:
-            if image.mode.startswith("I"):
-                # Pillow would clip 16-bit grey at 255, which turns nearly every pixel white.
-                return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)).convert(
-                    "RGB"
-                )
-            return image.convert("RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"The image {path} cannot be read ({type(error).__name__}). Replace it with a good copy; "
-            "removing it changes the domain's split."
-        ) from error
+        return decode_intact(data)
+    except Unreadable:
+        return salvage(data)
+
+
+def decode_intact(data: bytes, draft: bool = False) -> Image.Image:
+    """With `draft`, a JPEG is read to its end but comes out small: enough to know that it is whole."""
+    try:
+        image = _opened(data)
+        if draft:
+            image.draft(None, (64, 64))
+        image.load()
+        turn = _UPRIGHT.get(_orientation(image))
+        flat = _rgb(image)
+        return flat if turn is None else flat.transpose(turn)
+    except (Unreadable, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise nearly every kind on damaged bytes.
+        raise Unreadable(f"damaged ({str(error) or type(error).__name__})") from error
+
+
+def salvage(data: bytes) -> Image.Image:
+    """What there is of a damaged file, as DomainBed reads it. No other thread may decode meanwhile."""
+    with _forgiving():
+        image = decode_intact(data)
+    if image.getcolors(1):
+        raise Unreadable("damaged, with nothing of the picture left")
+    return image
+
+
+@contextmanager
+def _forgiving() -> Iterator[None]:
+    # Pillow has only this global switch.
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _opened(data: bytes) -> Image.Image:
+    Image.init()
+    try:
+        image = Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in Image.OPEN])
+    except UnidentifiedImageError:
+        if data.startswith(b"version https://git-lfs"):
+            raise Unreadable("a Git LFS pointer; run `git lfs pull`") from None
+        raise Unreadable("not an image in a format that carom reads" if data else "empty") from None
+    if image.width * image.height > MAX_PIXELS:
+        raise Unreadable(
+            f"{image.width:,} × {image.height:,} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels"
+        )
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(Tag.Orientation, 1))
+    except Exception:  # A camera's broken metadata is no reason to lose its picture.
+        return 1
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        return _eight_bit(image).convert("RGB")
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    layer, paper = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    paper.paste(layer, mask=layer)
+    return paper
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow would clip 16-bit grey at 255, which turns nearly every pixel white."""
+    values = np.asarray(image)
+    if image.mode == "F":
+        values = np.nan_to_num(values)
+        grey = (values * (255 if values.max() <= 1 else 1)).round().clip(0, 255)
+    else:
+        grey = values.clip(0, 65535) >> 8
+    if "transparency" in image.info:
+        grey = np.where(values == image.info["transparency"], 255, grey)
+    return Image.fromarray(grey.astype(np.uint8))

@@ -1,6 +1,7 @@
 """Which images of each domain a run trains on, selects on and reports on."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -33,6 +34,21 @@ class SplitDomain:
     def choose(self, draw: Draw, indices: Indices, count: int | None) -> Indices:
         return np.sort(self.random(draw).permutation(indices)[:count])
 
+    @property
+    def used(self) -> Indices:
+        return np.sort(np.concatenate([self.in_split, self.out_split]))
+
+    def without(self, indices: Collection[int]) -> "SplitDomain":
+        in_split, out_split = (
+            split[~np.isin(split, list(indices))] for split in (self.in_split, self.out_split)
+        )
+        if not len(in_split) or not len(out_split):
+            side = "out" if len(in_split) else "in"
+            raise InputError(
+                f"No image in the {side} split of {self.domain.name!r} can be read. Replace them."
+            )
+        return replace(self, in_split=in_split, out_split=out_split)
+
 
 @dataclass(frozen=True)
 class Partition:
@@ -44,6 +60,11 @@ class Partition:
     @property
     def domains(self) -> list[SplitDomain]:
         return sorted((*self.sources, self.target), key=lambda part: part.index)
+
+    def without(self, skipped: Mapping[str, Collection[int]]) -> "Partition":
+        """Drops images after the split, so that no other image changes sides."""
+        target, *sources = (part.without(skipped[part.domain.name]) for part in (self.target, *self.sources))
+        return Partition(tuple(sources), target)
 
     def fixed_sample(self, size: int) -> list[tuple[SplitDomain, Indices]]:
         """The images behind ℓ: equal shares of the sources' in splits, as far as each can fill its share."""
@@ -59,11 +80,6 @@ def partition(catalog: Catalog, test_domain: str, seed: int, max_images: int | N
     parts = {}
     for index, domain in enumerate(catalog.domains):
         in_split, out_split = domainbed_split(len(domain), seed, index)
-        if not len(out_split):
-            raise InputError(
-                f"The domain {domain.name!r} has {len(domain)} images. It needs at least 5, because a fifth "
-                "is kept for validation."
-            )
         parts[domain.name] = SplitDomain(domain, index, seed, in_split[:max_images], out_split[:max_images])
     target = parts.pop(test_domain)
     return Partition(tuple(parts.values()), target)

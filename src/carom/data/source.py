@@ -1,74 +1,151 @@
-"""A dataset as its config describes it: where it lies and what its domains are called."""
+"""A dataset as its config describes it: where it lies, and what its domains and classes are called."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from carom.data import digits, folders
-from carom.data.catalog import Catalog, spelling_key
-from carom.errors import InputError, require_flag
+from carom.data import digits
+from carom.data.assemble import assemble
+from carom.data.benchmarks import BENCHMARKS, Benchmark
+from carom.data.cache import Cache
+from carom.data.catalog import Catalog
+from carom.data.layouts.discover import LAYOUTS, discover, discover_benchmark
+from carom.data.layouts.layout import Layout
+from carom.data.names import some, spelling_key
+from carom.errors import InputError, require_choice, require_flag
 
 
 @dataclass(frozen=True)
 class DataSource:
-    """`domains` are in DomainBed's order, or None to take the root's folders. `aliases` map to them."""
+    """`domains` are those to use, in order; None takes the benchmark's, or all. `aliases` map to them."""
 
     name: str
     root: str | None = None
     domains: Sequence[str] | None = None
-    aliases: dict[str, str] = field(default_factory=dict)
-    classes: int | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    benchmark: str | None = None
+    layout: str = "auto"
+    class_map: Mapping[str, str] = field(default_factory=dict)
+    uneven_classes: bool = False
+    skip_unreadable: bool = False
     flip: bool = True
     builtin: bool = False
+    cache_dir: str | None = None
 
     def __post_init__(self) -> None:
-        require_flag("dataset.flip", self.flip)
+        for key in ("flip", "uneven_classes", "skip_unreadable"):
+            require_flag(f"dataset.{key}", getattr(self, key))
+        require_choice("dataset.layout", self.layout, LAYOUTS)
+        if self.benchmark is not None:
+            require_choice("dataset.benchmark", self.benchmark, BENCHMARKS)
+        if self.domains is not None and not 2 <= len(self.domains) == len({*map(spelling_key, self.domains)}):
+            raise InputError(f"dataset.domains must name two or more different domains, not {self.domains}.")
+        if self.builtin and (self.domains or self.class_map or self.root):
+            raise InputError(
+                f"{self.name} is built in, and takes no dataset.root, domains or class_map. For your own "
+                "images, add dataset=folder."
+            )
+
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache(self.cache_dir)
+
+    @property
+    def published(self) -> Benchmark | None:
+        return BENCHMARKS[self.benchmark] if self.benchmark else None
 
     def domain_names(self) -> list[str]:
-        """Checks that the domains are there, without listing their images."""
-        return list(digits.DOMAINS if self.builtin else self._folders())
+        """A benchmark's are known before it is downloaded."""
+        if self.builtin:
+            return list(digits.DOMAINS)
+        return self._wanted() if self.published else self.found_domains
+
+    @cached_property
+    def found_domains(self) -> list[str]:
+        """Checks that the domains are there. A tree's images are not listed for it."""
+        return list(digits.DOMAINS if self.builtin else self._choose_domains(self._discover()))
 
     def resolve_domain(self, spelling: str) -> str:
         names = self.domain_names()
-        for name in names:
-            if spelling_key(spelling) in self._spellings(name):
-                return name
+        if name := self._meanings(names).get(spelling_key(spelling)):
+            return name
         raise InputError(f"{self.name} has no domain {spelling!r}. Its domains are {', '.join(names)}.")
 
+    def index(self) -> Catalog:
+        """The catalog, even if it has faults."""
+        if self.builtin:
+            return digits.catalog()
+        layout = self._discover()
+        domains = self._choose_domains(layout)
+        return assemble(layout, domains, self.class_map, self.uneven_classes, self.published)
+
     def catalog(self) -> Catalog:
-        return digits.catalog() if self.builtin else folders.catalog(self._folders(), self.classes)
+        catalog = self.index()
+        if catalog.faults:
+            raise InputError("\n".join(catalog.faults))
+        return catalog
 
-    def _spellings(self, name: str) -> set[str]:
-        return {spelling_key(name), *(spelling_key(a) for a, meant in self.aliases.items() if meant == name)}
+    def _wanted(self) -> list[str]:
+        known = list(self.published.images) if self.published else []
+        meanings = self._meanings(known)
+        return [meanings.get(spelling_key(name), name) for name in self.domains or known]
 
-    def _folders(self) -> dict[str, Path]:
+    def _meanings(self, names: Sequence[str]) -> dict[str, str]:
+        """Which of `names` each spelling key stands for."""
+        meanings = {spelling_key(name): name for name in names}
+        aliases = {**(self.published.domain_aliases if self.published else {}), **self.aliases}
+        for alias, name in aliases.items():
+            if spelling_key(name) in meanings:
+                meanings[spelling_key(alias)] = meanings[spelling_key(name)]
+        return meanings
+
+    def _discover(self) -> Layout:
         if self.root is None:
-            raise InputError("Pass dataset.root=PATH, a folder laid out as <domain>/<class>/<image>.")
-        root = Path(self.root).expanduser()
-        if not root.is_dir():
             raise InputError(
-                f"The dataset {self.name} is not at {root.absolute()}, and carom cannot download it. Put it "
-                "there as <domain>/<class>/<image>, or say where it is: data_dir (or CAROM_DATA) names the "
-                "folder that holds datasets, and dataset.root this dataset's own folder."
+                "Pass dataset.root=PATH: a folder laid out as <domain>/<class>/<image>, a manifest, a folder "
+                "of list files, or parquet."
             )
-        present = folders.subfolders(root)
-        found = {}
-        for name in self.domains or [folder.name for folder in present]:
-            matches = [folder for folder in present if spelling_key(folder.name) in self._spellings(name)]
+        root = Path(self.root).expanduser()
+        if not root.exists():
+            raise InputError(f"The dataset {self.name} is not at {root.absolute()}: no such file or folder.")
+        try:
+            if self.published is None:
+                return discover(root, self.layout, self.cache)
+            return discover_benchmark(
+                root, self.layout, self.cache, self.published, self._meanings(self._wanted())
+            )
+        except OSError as error:
+            raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
+
+    def _choose_domains(self, layout: Layout) -> dict[str, list[str]]:
+        """Each domain's names in the layout."""
+        aliases = {spelling_key(alias): name for alias, name in self.aliases.items()}
+        present = {spelling_key(new := aliases.get(spelling_key(name), name)): new for name in layout.domains}
+        wanted = [present.get(spelling_key(name), name) for name in self.domains or sorted(present.values())]
+        if self.published:
+            wanted = self._wanted()
+        meanings = self._meanings(wanted)
+        chosen: dict[str, list[str]] = {name: [] for name in wanted}
+        for name in layout.domains:
+            chosen.get(meanings.get(spelling_key(name), ""), []).append(name)
+
+        for name, matches in chosen.items():
             if not matches:
-                holds = ", ".join(folder.name for folder in present[:12]) or "no folders"
                 raise InputError(
-                    f"{root} has no folder for the domain {name!r}; it holds {holds}. "
-                    "Set dataset.root to the folder that holds the domains."
+                    f"{self.root} lacks the domain {name!r}: it has {some(layout.domains, 12)}, as "
+                    f"{layout.found}. Set dataset.root to the folder that holds all the domains."
                 )
-            if len(matches) > 1:
-                raise InputError(f"{matches[0]} and {matches[1]} are both the domain {name!r}. Keep one.")
-            if not folders.subfolders(matches[0]):
+            copies = [match for match in matches if spelling_key(match) not in aliases]
+            if len(copies) > 1 and layout.name == "tree":
                 raise InputError(
-                    f"The domain {matches[0]} has no class folders. Under {root}, the layout must be "
-                    "<domain>/<class>/<image>."
+                    f"In {self.root}, {' and '.join(copies)} are both the domain {name!r}. Keep one."
                 )
-            found[name] = matches[0]
-        if len(found) < 2:
-            raise InputError(f"{root} must hold at least two domains, as <domain>/<class>/<image>.")
-        return found
+        if len(chosen) < 2:
+            raise InputError(
+                f"A dataset needs at least two domains, and {self.root} has only {some(chosen)}."
+            )
+        others = [name for name in layout.domains if spelling_key(name) not in meanings]
+        if others and not self.domains:
+            layout.notes.append(f"Passed over, as no domains of {self.name}: {some(others)}.")
+        return chosen

@@ -65,7 +65,10 @@ class RunFolder:
         path = self.path / "data.json"
         has_work = self.result.exists() or any(self.path.glob("*.ckpt"))
         if has_work and path.exists():
-            if read_json(path, DATA_FORMAT).get("fingerprint") == record["fingerprint"]:
+            stored = read_json(path, DATA_FORMAT)
+            # `content` was added within the format, so a stored run may lack it.
+            same_content = stored.get("content", record.get("content")) == record.get("content")
+            if same_content and stored.get("fingerprint") == record["fingerprint"]:
                 return
             raise InputError(
                 f"The run in {self.path} was made from other images or labels than the dataset holds now. "

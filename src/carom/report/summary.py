@@ -45,6 +45,15 @@ def _accuracies(result: Result) -> list[float]:
     return [scores[rule] for rule in RULES for scores in methods]
 
 
+def _caveats(result: Result) -> list[str]:
+    caveats = []
+    if reasons := result.data.get("split_differs"):
+        caveats.append(f"The splits are not DomainBed's: {'; '.join(reasons)}.")
+    if skipped := sum(len(domain.get("skipped", ())) for domain in result.data["domains"].values()):
+        caveats.append(f"Unreadable images left out: {skipped:,}.")
+    return caveats
+
+
 def _table(group: list[Result], everything: Sequence[Result]) -> str:
     first = group[0]
     methods = [f"{first.warmup} warm-up", first.method] if first.warmup else [first.method]
@@ -74,5 +83,6 @@ def _table(group: list[Result], everything: Sequence[Result]) -> str:
             "    ".join([" " * margin, *(rule.center(block) for rule in RULES)]).rstrip(),
             line("held out", methods * len(RULES)),
             *(line(name, [f"{100 * value:.1f}" for value in values]) for name, values in rows),
+            *_caveats(first),
         ]
     )

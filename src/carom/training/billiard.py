@@ -13,9 +13,9 @@ from carom.geometry.objective import Objective
 from carom.geometry.settings import BilliardSettings
 from carom.geometry.status import Status
 from carom.geometry.trajectory import Trajectory, from_state, to_state
+from carom.progress import progress_bar
 from carom.records import metrics
 from carom.training.data import RunData
-from carom.training.progress import progress_bar
 from carom.training.scoreboard import Scoreboard
 from carom.training.stage import Stage
 from carom.training.tracking import Tracker

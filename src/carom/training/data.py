@@ -9,11 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from carom.data.batches import Batch, FixedBatches, TrainingBatches
+from carom.data.findings import Findings
 from carom.data.partition import Draw, SplitDomain, partition
+from carom.data.pixels import PixelCache
+from carom.data.scan import scan
 from carom.data.splits import Indices
+from carom.errors import InputError
 from carom.training.settings import RunSettings
 
-# Decoded images that are read again and again stay in memory, up to this many bytes in all.
+# The billiard reads its sample on every pass, so up to this many bytes of it stay in memory.
 _MEMORY_BUDGET = 2 * 2**30
 
 
@@ -40,15 +44,25 @@ class RunData:
     def __init__(self, settings: RunSettings, workers: int) -> None:
         self.settings = settings
         self.workers = workers
-        self.catalog = settings.source.catalog()
-        schedule = settings.schedule
-        self.partition = partition(self.catalog, settings.test_domain, settings.seed, schedule.max_images)
-        self._spare_bytes = _MEMORY_BUDGET
+        source, schedule = settings.source, settings.schedule
+        self.catalog = source.catalog()
+        whole = partition(self.catalog, settings.test_domain, settings.seed, schedule.max_images)
+        self.findings = Findings(
+            self.catalog, scan([(p.domain, p.used) for p in whole.domains], source.cache)
+        )
+        if self.findings.unreadable and not source.skip_unreadable:
+            raise InputError(self.findings.refusal())
+        self.partition = whole.without(
+            {name: found.unreadable for name, found in self.findings.scans.items()}
+        )
 
+        size = settings.arch.image_size
+        self._pixels = PixelCache(source.cache, size, self.findings.scans, settings.cache_gb * 1e9)
         self._sampled = self.partition.fixed_sample(settings.sample_size) if settings.billiard else []
         counts = [len(indices) for _, indices in self._sampled]
         weights = [sum(counts) / (len(counts) * count) for count in counts for _ in range(count)]
-        self.sample = WeightedSample(self._fixed(self._sampled), torch.tensor(weights))
+        fits = sum(counts) * 3 * size**2 <= _MEMORY_BUDGET
+        self.sample = WeightedSample(self._fixed(self._sampled, keep=fits), torch.tensor(weights))
 
         self._selected_on = [
             (part, part.choose(Draw.OUT_SUBSAMPLE, part.out_split, schedule.eval_images))
@@ -56,6 +70,14 @@ class RunData:
         ]
         self.out_splits = {part.domain.name: self._fixed([(part, out)]) for part, out in self._selected_on}
         self.target_in = self._fixed([(self.partition.target, self.partition.target.in_split)])
+
+    def plan_cache(self) -> None:
+        """The images that are read most often get the cache's room first."""
+        passes = (self.sample.batches, *self.out_splits.values(), self.target_in)
+        self._pixels.admit([part for batches in passes for part in batches.parts])
+
+    def notes(self) -> list[str]:
+        return [*self.catalog.notes, *self.findings.notes(self.settings.test_domain)]
 
     def training_batches(self, first_step: int) -> Generator[Batch, None, None]:
         settings = self.settings
@@ -69,8 +91,14 @@ class RunData:
 
     def summary(self) -> dict[str, Any]:
         sampled = {part.index: len(indices) for part, indices in self._sampled}
+        differs = self.catalog.split_differs
         return {
             "fingerprint": self.catalog.fingerprint,
+            "content": self.findings.content,
+            "layout": self.catalog.layout,
+            "domainbed_split": None if differs is None else not differs,
+            "split_differs": list(differs or ()),
+            "notes": self.notes(),
             "classes": list(self.catalog.classes),
             "domains": {
                 part.domain.name: {
@@ -79,6 +107,7 @@ class RunData:
                     "out": len(part.out_split),
                     "selected_on": len(out),
                     "fixed_sample": sampled.get(part.index, 0),
+                    "skipped": self.findings.skipped(part.domain),
                 }
                 for part, out in self._selected_on
             },
@@ -91,10 +120,6 @@ class RunData:
             for name, drawn in (("selected_on", self._selected_on), ("fixed_sample", self._sampled))
         }
 
-    def _fixed(self, parts: Sequence[tuple[SplitDomain, Indices]]) -> FixedBatches:
-        samples = [(part.domain, index) for part, indices in parts for index in indices.tolist()]
-        image_size = self.settings.arch.image_size
-        size = len(samples) * 3 * image_size**2
-        keep = size <= self._spare_bytes
-        self._spare_bytes -= size * keep
-        return FixedBatches(samples, image_size, self.settings.hardware.micro_batch, self.workers, keep)
+    def _fixed(self, parts: Sequence[tuple[SplitDomain, Indices]], keep: bool = False) -> FixedBatches:
+        samples = [(part.domain, indices) for part, indices in parts]
+        return FixedBatches(samples, self._pixels, self.settings.hardware.micro_batch, self.workers, keep)

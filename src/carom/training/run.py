@@ -35,7 +35,9 @@ def run(settings: RunSettings, config_text: str) -> Result:
     classes, images = data.catalog.classes, sum(map(len, data.catalog.domains))
     some = ", ".join(classes[:5]) + ", ..." * (len(classes) > 5)
     log.info(f"{images:,} images in {len(data.catalog.domains)} domains, of {len(classes)} classes: {some}")
-    for note in data.catalog.notes:
+    if not settings.source.builtin:
+        log.info(f"Read from {data.catalog.found}.")
+    for note in data.notes():
         log.warning(note)
     folder = settings.folder
     with folder.claimed():
@@ -43,6 +45,7 @@ def run(settings: RunSettings, config_text: str) -> Result:
         if folder.result.exists():
             log.info("This run is already finished.")
             return read_result(folder.result)
+        data.plan_cache()
         model = build_model(settings, len(classes)).to(device)
         write_bytes(folder.config, config_text.encode())
         with tracking(settings) as tracker:

@@ -9,9 +9,9 @@ from torch import Tensor
 from carom.data.batches import FixedBatches
 from carom.geometry.flat import FlatModel
 from carom.geometry.measuring import measuring
+from carom.progress import progress_bar
 from carom.records.selection import RULES, Candidate, select
 from carom.training.data import RunData
-from carom.training.progress import progress_bar
 
 
 class Scoreboard:
@@ -58,7 +58,7 @@ class Scoreboard:
     def _accuracies(self, point: Tensor, splits: dict[str, FixedBatches]) -> dict[str, float]:
         device = self.model.device
         point, accuracies = point.to(device), {}
-        total = sum(len(split.samples) for split in splits.values())
+        total = sum(split.images for split in splits.values())
         title = "validating" if len(splits) > 1 else f"scoring {next(iter(splits))}"
         with measuring(self.model.model, device), progress_bar(title, "images", total, brief=True) as bar:
             for name, split in splits.items():
@@ -66,5 +66,5 @@ class Scoreboard:
                 for images, labels in split:
                     correct += (self.model(point, images.to(device)).argmax(1) == labels.to(device)).sum()
                     bar.update(len(labels))
-                accuracies[name] = int(correct) / len(split.samples)
+                accuracies[name] = int(correct) / split.images
         return accuracies

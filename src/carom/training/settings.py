@@ -101,12 +101,14 @@ class RunSettings:
     hardware: Hardware
     wandb: WandbSettings | None
     output_dir: Path
+    cache_gb: float
 
     def __post_init__(self) -> None:
         require_integer("seed", self.seed, least=0)
         if self.seed >= 2**32:
             raise InputError(f"seed must be below 2**32, not {self.seed}.")
         require_integer("sample_size", self.sample_size, least=1)
+        require_positive("cache_gb", self.cache_gb, or_zero=True)
 
     @property
     def folder(self) -> RunFolder:
@@ -139,6 +141,9 @@ class RunSettings:
             **asdict(self.schedule),
             "trainer.precision": self.hardware.precision,
         }
+        for key in ("domains", "aliases", "class_map", "skip_unreadable"):
+            if value := getattr(self.source, key):
+                identity[f"dataset.{key}"] = value
         if self.billiard:
             identity |= {**asdict(self.billiard), "sample_size": self.sample_size}
         return identity

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from carom.data.batches import Batch
 from carom.errors import InputError
 from carom.geometry.flat import FlatModel
+from carom.progress import progress_bar
 from carom.records import metrics
 from carom.training.data import RunData
-from carom.training.progress import progress_bar
 from carom.training.stage import Stage
 from carom.training.tracking import Tracker
 

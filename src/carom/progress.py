@@ -7,10 +7,23 @@ from tqdm import tqdm
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} {unit} [{elapsed}, {remaining} left{postfix}]"
 
 
+def byte_bar(description: str, total: int | None, done: int = 0) -> tqdm:
+    interval = _interval()
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        unit="B",
+        unit_scale=True,
+        mininterval=interval,
+        maxinterval=max(interval, 10.0),
+        dynamic_ncols=True,
+    )
+
+
 def progress_bar(description: str, unit: str, total: int, done: int = 0, brief: bool = False) -> tqdm:
     """A `brief` bar is a part of a longer task: it shows only if it takes a while, and then goes away."""
-    # A log file keeps every redraw, so it gets few.
-    interval = 0.2 if sys.stderr.isatty() else 20.0
+    interval = _interval()
     return tqdm(
         desc=description,
         unit=unit,
@@ -25,3 +38,8 @@ def progress_bar(description: str, unit: str, total: int, done: int = 0, brief: 
         dynamic_ncols=True,
         bar_format=_FORMAT,
     )
+
+
+def _interval() -> float:
+    # A log file keeps every redraw, so it gets few.
+    return 0.2 if sys.stderr.isatty() else 20.0

@@ -1,0 +1,90 @@
+"""The datasets that a command's jobs name: each found once, and downloaded when all else is in order."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig
+
+from carom.cli.sections import build, plain
+from carom.data.benchmarks import BENCHMARKS
+from carom.data.download.origins import require_origin
+from carom.data.home import find_benchmark
+from carom.data.source import DataSource
+from carom.errors import InputError, require_choice, require_flag
+
+
+class Datasets:
+    def __init__(self) -> None:
+        self._checked: dict[str, DataSource] = {}
+        self._missing: dict[tuple[str, Path], None] = {}
+
+    def checked(self, config: DictConfig) -> DataSource:
+        """The config's dataset, which is either there with its domains or due to be downloaded."""
+        values = _values(config)
+        if (key := repr([values, config.data_dir])) not in self._checked:
+            self._checked[key] = self._check(values, Path(str(config.data_dir)).expanduser())
+        return self._checked[key]
+
+    def download_missing(self) -> None:
+        for name, data_dir in self._missing:
+            from carom.data.download.install import install
+
+            install(name, data_dir)
+        self._missing.clear()
+
+    def _check(self, values: dict[str, Any], data_dir: Path) -> DataSource:
+        download, name = values.pop("download"), values.get("benchmark")
+        require_flag("dataset.download", download)
+        if name is not None:
+            require_choice("dataset.benchmark", name, BENCHMARKS)
+        # A root of the user's own is never replaced by another copy, nor filled: it may be a typo.
+        usual = name and Path(str(values["root"])).expanduser() == data_dir / BENCHMARKS[name].folders[0]
+        home = find_benchmark(name, data_dir) if name and usual else None
+        source = build(DataSource, values | ({"root": str(home)} if home else {}), "dataset")
+        if name is None or home or not usual:
+            source.found_domains  # noqa: B018
+        elif download:
+            require_origin(name, data_dir)
+            self._missing[name, data_dir] = None
+        else:
+            raise InputError(
+                f"The dataset {name} is not at {Path(values['root']).expanduser().absolute()}, and downloads "
+                f"are off (download=false, or experiment=smoke). Run `carom data download {name}`, or say "
+                "where it is: data_dir (or CAROM_DATA) names the folder that holds datasets, and "
+                "dataset.root this dataset's own folder."
+            )
+        return source
+
+
+def _values(config: DictConfig) -> dict[str, Any]:
+    """Hydra reads a name such as 7 as a number."""
+    values: dict[str, Any] = plain(config, "dataset") | {"cache_dir": config.cache_dir}
+    # Only the paper preset reads this one.
+    values.pop("eval_every", None)
+    for key in ("name", "root", "cache_dir"):
+        if values.get(key) is not None:
+            values[key] = str(values[key])
+    values["domains"] = _names(values, "domains", list, "[a, b]")
+    for key in ("aliases", "class_map"):
+        values[key] = _names(values, key, dict, "{old: new}") or {}
+    return values
+
+
+def _names(values: dict[str, Any], key: str, kind: type, example: str) -> Any:
+    """A list or mapping of names. From the command line it comes as YAML text."""
+    if (names := values[key]) is None:
+        return None
+    if isinstance(names, str):
+        with suppress(yaml.YAMLError):
+            # Hydra needs no space after a key's colon, and YAML does.
+            spaced = re.sub(r"""("[^"]*"|'[^']*')|:""", lambda match: match[1] or ": ", names)
+            names = yaml.load(spaced if kind is dict else names, yaml.BaseLoader)
+    listed = names.values() if isinstance(names, dict) else names
+    if type(names) is not kind or not all(type(name) in (str, int) and name != "" for name in listed):
+        raise InputError(f"dataset.{key} must look like 'dataset.{key}={example}', not {values[key]!r}.")
+    if isinstance(names, dict):
+        return {str(old): str(new) for old, new in names.items()}
+    return [str(name) for name in listed]

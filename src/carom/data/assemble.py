@@ -1,0 +1,90 @@
+"""From any layout's entries to a catalog. Order and labels are decided here, so layouts cannot differ."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import chain
+
+from carom.data.benchmarks import Benchmark
+from carom.data.catalog import Catalog, Domain
+from carom.data.labels import LabelMap, class_faults, label_map
+from carom.data.layouts.layout import Entry, Layout
+from carom.data.names import composed, counted, some
+from carom.data.packed import PackedStrings
+from carom.data.published import class_differences, split_differences
+from carom.data.store import Files, Store
+from carom.progress import progress_bar
+
+# A fifth of a domain is kept for validation.
+LEAST_IMAGES = 5
+
+
+class _Listing:
+    """A domain's entries, packed while the other domains are listed."""
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.kinds: list[str] = []
+        self.names, self.places = PackedStrings(), PackedStrings()
+        for kind, name, place in entries:
+            self.kinds.append(sys.intern(kind))
+            self.names.append(composed(name))
+            self.places.append(place)
+
+
+def assemble(
+    layout: Layout,
+    domains: Mapping[str, list[str]],
+    class_map: Mapping[str, str],
+    uneven_classes: bool,
+    benchmark: Benchmark | None,
+) -> Catalog:
+    """`domains` gives each wanted domain's names in the layout."""
+    listings = {}
+    with progress_bar("listing", "domains", len(domains), brief=True) as bar:
+        for name, spellings in domains.items():
+            listings[name] = _Listing(chain.from_iterable(layout.domains[found]() for found in spellings))
+            bar.update()
+    labelling = label_map(
+        {name: Counter(found.kinds) for name, found in listings.items()}, class_map, benchmark
+    )
+    notes = [*layout.notes, *labelling.notes]
+    ordered = [_ordered(name, listings.pop(name), labelling, layout.store, notes) for name in domains]
+
+    faults = class_faults(labelling, benchmark.classes if benchmark else (), uneven_classes)
+    faults += [
+        f"The domain {domain.name!r} has {counted(len(domain), 'image')}. It needs at least {LEAST_IMAGES}, "
+        "because a fifth is kept for validation. Add some, or leave it out with dataset.domains=[A,B]."
+        for domain in ordered
+        if len(domain) < LEAST_IMAGES
+    ]
+    differs = None
+    if benchmark:
+        notes += class_differences(labelling.classes, benchmark)
+        if differs := tuple(split_differences(ordered, labelling.classes, benchmark)):
+            notes.append(f"The splits are not DomainBed's: {'; '.join(differs)}.")
+    return Catalog(
+        labelling.classes, tuple(ordered), layout.name, layout.found, tuple(notes), tuple(faults), differs
+    )
+
+
+def _ordered(domain: str, listing: _Listing, labelling: LabelMap, store: Store, notes: list[str]) -> Domain:
+    """DomainBed's order: by class, then by folder below the class's, then by file name."""
+    label_of = labelling.labels[domain]
+    groups: dict[int, list[int]] = {}
+    for index, kind in enumerate(listing.kinds):
+        groups.setdefault(label_of[kind], []).append(index)
+
+    keys, places, labels = PackedStrings(), PackedStrings(), list[int]()
+    for label, indices in sorted(groups.items()):
+        # A list of a whole domain repeats the lists of its parts.
+        samples = {listing.places[index]: listing.names[index] for index in indices}
+        for place, name in sorted(samples.items(), key=lambda sample: (sample[1].rpartition("/"), sample[0])):
+            keys.append(f"{labelling.classes[label]}/{name}")
+            places.append(place)
+        labels += [label] * len(samples)
+    if repeats := len(listing.kinds) - len(labels):
+        notes.append(f"{domain}: {counted(repeats, 'repeated row')} counted once.")
+    if twice := [store.describe(place) for place, count in Counter(places).items() if count > 1]:
+        notes.append(f"{domain}: listed under several classes, and a sample of each: {some(twice, 3)}.")
+    files = Files(store, places)
+    return Domain(domain, keys, labels, files.open, files)

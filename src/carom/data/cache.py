@@ -1,0 +1,77 @@
+"""carom's own folder for what can be made again. Any part of it may be deleted at any time."""
+
+import logging
+import os
+import time
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from platformdirs import user_cache_path
+
+_ABANDONED_AFTER = 24 * 3600
+
+log = logging.getLogger(__name__)
+
+
+class Cache:
+    """Files appear whole, by a rename, and never change. So it needs no locks, which NFS may not honour."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        self.folder = Path(folder or os.environ.get("CAROM_CACHE") or user_cache_path("carom")).expanduser()
+        self._drafts = self.folder / "drafts"
+        self._warned = False
+
+    @contextmanager
+    def writing(self, path: Path, durable: bool = False) -> Iterator[BinaryIO]:
+        """A file must be `durable` unless its reader can tell what a power cut leaves of it."""
+        self._drafts.mkdir(parents=True, exist_ok=True)
+        draft = self._drafts / uuid.uuid4().hex
+        try:
+            with draft.open("xb") as file:
+                yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def fetch(self, path: Path) -> bytes | None:
+        """What was offered, unless it is gone or no longer matches its checksum."""
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            return None
+        content = stored[:-4]
+        return content if content and stored[-4:] == _checksum(content) else None
+
+    def offer(self, path: Path, content: bytes) -> bool:
+        """Whether it was stored. A cache that is full or read-only costs time, and never a run."""
+        try:
+            with self.writing(path) as file:
+                file.write(content + _checksum(content))
+        except OSError as error:
+            if not self._warned:
+                log.warning(
+                    f"The cache {self.folder} cannot be written ({error.strerror}), so images are read anew "
+                    "each time. Name another with cache_dir or CAROM_CACHE."
+                )
+            self._warned = True
+            return False
+        return True
+
+    def sweep_drafts(self) -> None:
+        """Removes what killed processes left."""
+        with suppress(OSError):
+            for draft in self._drafts.iterdir():
+                if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER:
+                    draft.unlink()
+
+
+def _checksum(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(4)

@@ -1,0 +1,1 @@
+"""Fetching a dataset and putting it in place, whole or not at all. `install` runs the steps."""

@@ -1,0 +1,116 @@
+"""Finding the file that a list or manifest means, though it was written elsewhere or on another system."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from carom.data.layouts.layout import Entry, name_below
+from carom.errors import InputError
+
+# If none of a file's first images is found, it is in the wrong place, and going on would take long.
+_PATIENCE = 500
+_BESIDE = ("", "images", "kfold")
+
+
+def split_path(listed: str) -> list[str]:
+    """An absolute path starts with an empty part, or with a drive."""
+    first, *rest = listed.replace("\\", "/").split("/")
+    return [first] * (first != ".") + [part for part in rest if part not in ("", ".")] or [""]
+
+
+def is_listed_clutter(parts: list[str]) -> bool:
+    """A script that listed a folder also listed its clutter."""
+    name = parts[-1]
+    litter = name.startswith("._") or name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
+    return litter or "__MACOSX" in parts or ".ipynb_checkpoints" in parts
+
+
+class Locator:
+    """Resolves one listing's paths to places. It lists each folder once, since stats are slow on NFS."""
+
+    def __init__(self, listing: Path, base: Path) -> None:
+        self._listing = listing
+        self._home = os.path.abspath(listing.parent)
+        self._base = os.path.abspath(base) + os.sep
+        self._folders: dict[tuple[str, ...], str] = {}
+        self._owners: dict[str, list[str]] = {}
+        self._names: dict[str, frozenset[str]] = {}
+        self._folded: dict[str, dict[str, str | None]] = {}
+        self._misses = 0
+        self._first_miss = ""
+
+    def entry(self, kind: str, parts: list[str], domain: str) -> Entry:
+        """An image that is nowhere keeps a place, and so its share of the split. The scan will name it."""
+        key, name = (domain, *parts[:-1]), parts[-1]
+        folder = self._folders.get(key) or self._search(key, name)
+        if folder is None:
+            self._misses += 1
+            self._first_miss = self._first_miss or "/".join(parts)
+            if self._misses >= _PATIENCE:
+                self.require_some()
+            path = os.path.join(self._home, "/".join(parts))
+        else:
+            name = self._spelling(folder, name) or name
+            path = f"{folder}{os.sep}{name}"
+        return Entry(kind, name_below(kind, [*parts[:-1], name]), path.removeprefix(self._base))
+
+    def require_some(self) -> None:
+        if self._misses and not self._folders:
+            raise InputError(
+                f"The images in {self._listing} cannot be found, starting with {self._first_miss}. Their "
+                f"paths should be absolute, or start from {self._home} or a folder above it."
+            )
+
+    def _search(self, key: tuple[str, ...], name: str) -> str | None:
+        domain, *folders = key
+        for start, steps, shortened in self._candidates(folders, domain):
+            folder = self._descend(start, steps)
+            if not folder or not self._spelling(folder, name):
+                continue
+            # Two listed folders that shorten to the same one would give each other's images.
+            if self._owners.setdefault(folder, folders) == folders or not shortened:
+                self._folders[key] = folder
+                return folder
+        return None
+
+    def _candidates(self, folders: list[str], domain: str) -> Iterator[tuple[str, list[str], bool]]:
+        absolute = bool(folders) and bool(re.fullmatch(r"|~|[A-Za-z]:", folders[0]))
+        if absolute:
+            yield os.path.expanduser(folders[0]) + os.sep, folders[1:], False
+        above = [self._home, *map(str, Path(self._home).parents[:3])]
+        drops = range(1, len(folders) + 1) if absolute else range(len(folders) + 1 if ".." in folders else 1)
+        for drop in drops:
+            for height, start in enumerate(above):
+                for beside in _BESIDE if height < 2 else ("",):
+                    for inner in ("", domain) if height < 2 else ("",):
+                        yield start, [step for step in (beside, inner, *folders[drop:]) if step], drop > 0
+
+    def _descend(self, folder: str, steps: list[str]) -> str | None:
+        for step in steps:
+            if not os.path.isdir(os.path.join(folder, step)):
+                step = self._spelling(folder, step) or ""
+                if not step:
+                    return None
+            folder = os.path.join(folder, step)
+        return os.path.realpath(folder) if ".." in steps else os.path.normpath(folder)
+
+    def _spelling(self, folder: str, name: str) -> str | None:
+        """The name on disk. Windows ignores case, and macOS Unicode form too, so listings from there do."""
+        if folder not in self._names:
+            try:
+                self._names[folder] = frozenset(os.listdir(folder))
+            except (OSError, ValueError):
+                self._names[folder] = frozenset()
+        if name in self._names[folder]:
+            return name
+        if folder not in self._folded:
+            folded = self._folded[folder] = {}
+            for other in self._names[folder]:
+                folded[_fold(other)] = None if _fold(other) in folded else other
+        return self._folded[folder].get(_fold(name))
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,77 @@
+"""Looking through folders, past the clutter that operating systems and tools leave in them."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from carom.errors import InputError
+
+# The endings that DomainBed's loader takes. One more or fewer would change its splits.
+IMAGE_ENDINGS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+OTHER_IMAGE_ENDINGS = (".gif", ".avif", ".heic", ".heif", ".jfif", ".jpe", ".jp2", ".jxl")
+_CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in _CLUTTER
+
+
+def is_image(name: str) -> bool:
+    return name.lower().endswith(IMAGE_ENDINGS)
+
+
+def contents(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The names of a folder's subfolders, sorted, and of its files."""
+    folders: list[str] = []
+    files: list[str] = []
+    for entry in _entries(folder):
+        (folders if _is_folder(entry) else files).append(entry.name)
+    return sorted(folders), files
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [folder / name for name in contents(folder)[0]]
+
+
+def files_ending(folder: Path, endings: tuple[str, ...]) -> list[Path]:
+    return [folder / name for name in sorted(contents(folder)[1]) if name.lower().endswith(endings)]
+
+
+def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """(prefix, file names) of the folder and each one below it. A prefix is empty or ends in a slash."""
+    # A link back up the tree would list images again, or another class's.
+    real = folder.resolve()
+    seen = {
+        str(above) for above in (*real.parents, *folder.parent.resolve().parents, folder.parent.resolve())
+    }
+    pending = [""]
+    while pending:
+        prefix = pending.pop()
+        if (path := os.path.realpath(f"{folder}/{prefix}")) not in seen:
+            seen.add(path)
+            folders, files = contents(f"{folder}/{prefix}")
+            yield prefix, files
+            pending += [f"{prefix}{name}/" for name in reversed(folders)]
+
+
+def holds_images(folder: Path) -> bool:
+    return has_own_images(folder) or any(is_image(name) for _, files in walk(folder) for name in files)
+
+
+def has_own_images(folder: Path) -> bool:
+    return any(is_image(entry.name) and not _is_folder(entry) for entry in _entries(folder))
+
+
+def _entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            yield from (entry for entry in entries if not is_clutter(entry.name))
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A loop of links. As an image, the scan will name it.
+        return False

@@ -1,0 +1,86 @@
+"""What `carom data check` prints: counts, and everything odd about a dataset."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from carom.data.benchmarks import Benchmark
+from carom.data.catalog import Catalog
+from carom.data.findings import Findings
+from carom.data.names import counted
+
+_SHOWN = 20
+_WIDTH = 110
+
+
+def describe_counts(catalog: Catalog, benchmark: Benchmark | None) -> str:
+    counts = [Counter(domain.labels) for domain in catalog.domains]
+    rows = [
+        ["class", *(domain.name for domain in catalog.domains)],
+        *(
+            [name, *(f"{held[label]:,}" if held[label] else "-" for held in counts)]
+            for label, name in enumerate(catalog.classes)
+        ),
+        ["all", *(f"{len(domain):,}" for domain in catalog.domains)],
+    ]
+    if benchmark:
+        published = [benchmark.images.get(domain.name, 0) for domain in catalog.domains]
+        rows.append(["published", *(f"{count:,}" for count in published)])
+        rows.append(
+            [
+                "difference",
+                *(
+                    f"{len(d) - count:+,}" if len(d) != count else "0"
+                    for d, count in zip(catalog.domains, published, strict=True)
+                ),
+            ]
+        )
+    images = counted(sum(map(len, catalog.domains)), "image")
+    return "\n".join(
+        [
+            f"{benchmark.title if benchmark else 'Dataset'}: {images} in {len(catalog.domains)} domains, of "
+            f"{counted(len(catalog.classes), 'class')}",
+            f"Layout: {catalog.layout} ({catalog.found})",
+            "",
+            _table(rows),
+        ]
+    )
+
+
+def describe_findings(findings: Findings, everything: bool) -> str:
+    def section(title: str, lines: Sequence[str]) -> list[str]:
+        shown = lines if everything else lines[:_SHOWN]
+        rest = [f"and {len(lines) - len(shown):,} more, which --all lists"] * (len(lines) > len(shown))
+        return [
+            f"{title}: {f'{len(lines):,}' if lines else 'none'}",
+            *(f"  {line}" for line in [*shown, *rest]),
+        ]
+
+    catalog = findings.catalog
+    duplicates = [" = ".join(findings.describe(*sample) for sample in group) for group in findings.duplicates]
+    lines = [
+        *section("Unreadable images", findings.unreadable),
+        *section("Damaged images that can be read in part", findings.damaged),
+        *section("Images with exact copies in another domain", duplicates),
+        *(f"Note: {note}" for note in catalog.notes),
+    ]
+    if catalog.split_differs == ():
+        lines.append(
+            "Counts, classes and the form of file names are as published: the splits are DomainBed's."
+        )
+    return "\n".join(lines)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    """Many domains continue in further blocks, each with the classes' names."""
+    margin, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    blocks: list[list[int]] = [[]]
+    for column, width in enumerate(widths):
+        if blocks[-1] and margin + sum(widths[other] + 2 for other in blocks[-1]) + width + 2 > _WIDTH:
+            blocks.append([])
+        blocks[-1].append(column)
+    return "\n\n".join(
+        "\n".join(
+            "  ".join([row[0].ljust(margin), *(row[c + 1].rjust(widths[c]) for c in block)]) for row in rows
+        )
+        for block in blocks
+    )

@@ -1,0 +1,123 @@
+import io
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from support.samples import OWN, STAND_INS, picture, tree, write
+
+
+@pytest.fixture
+def root(data):
+    return write(Path("tree"), tree(OWN))
+
+
+def words(outcome):
+    return [line.split() for line in outcome.out.splitlines()]
+
+
+def test_counts_by_domain_and_class(data, root):
+    write(root, {"night/owl/1.png": picture(50), "night/cat/2.png": picture(51)})
+    outcome = data("check", root)
+    assert outcome.code == 0
+    assert "Layout: tree" in outcome.out
+    for row in (["class", "day", "night"], ["cat", "3", "4"], ["owl", "-", "1"], ["all", "9", "11"]):
+        assert row in words(outcome)
+    assert "day has no images of owl" in outcome.out
+
+
+def test_differences_from_the_published_counts(data):
+    write(Path("data/kfold"), tree(STAND_INS["pacs"]))
+    outcome = data("check", "pacs")
+    assert ["published", "2,048", "2,344", "1,670", "3,929"] in words(outcome)
+    assert ["difference", "-2,039", "-2,335", "-1,661", "-3,920"] in words(outcome)
+    assert "lacks elephant, giraffe, guitar, person" in outcome.out
+    assert "published" not in data("check", "data/kfold", "--dataset", "folder").out
+
+
+def test_duplicates_across_domains_are_listed_and_those_within_one_are_not(data, root):
+    write(root, {"night/dog/copy.jpg": OWN[0].data, "day/cat/copy.jpg": OWN[1].data})
+    outcome = data("check", root)
+    assert outcome.code == 0
+    assert (
+        f"domain: 1\n  {root.absolute()}/day/cat/00000.jpg = {root.absolute()}/night/dog/copy.jpg\n"
+        in outcome.out
+    )
+
+
+def test_unreadable_images_fail_it_unless_they_are_to_be_skipped(data, root):
+    write(root, {os.fsdecode(b"day/cat/caf\xe9.jpg"): "<html>"})
+    outcome = data("check", root)
+    assert outcome.code == 1
+    assert "Unreadable images: 1" in outcome.out
+    assert "caf\\udce9.jpg: not an image" in outcome.out
+    assert data("check", root, "--skip-unreadable").code == 0
+
+
+def test_long_lists_are_cut_unless_all_is_asked_for(data, root):
+    write(root, {f"day/cat/bad{number}.jpg": "" for number in range(30)})
+    assert data("check", root).out.count(": empty") == 20
+    assert data("check", root, "--all").out.count(": empty") == 30
+
+
+def test_mismatched_classes_fail_it_after_the_counts(data, root):
+    (root / "night/dog").rename(root / "night/hound")
+    outcome = data("check", root)
+    assert outcome.code == 1
+    assert ["hound", "-", "3"] in words(outcome)
+    assert "night: hound" in outcome.err
+
+
+@pytest.mark.parametrize("name", ["tree", "my data, (été)", "007"])
+def test_the_command_that_it_prints_trains(data, train, root, name):
+    (root / "night/dog").rename(root / "night/chién: 1, 'x'")
+    write(root, {"day/cat/bad.jpg": "", "plots/run/1.png": picture(0)}).rename(name)
+    flags = [
+        "--class-map",
+        "chién: 1, 'x'=dog",
+        "--skip-unreadable",
+        "--domains",
+        "day",
+        "007",
+        "--alias",
+        "night=007",
+    ]
+    outcome = data("check", name, *flags)
+    assert outcome.code == 0, outcome.err
+    trained = train(*shlex.split(outcome.out.splitlines()[-1])[2:], "method=erm")
+    assert [result["test_domain"] for result in trained.results] == ["007", "day"], trained.err
+    assert trained.results[0]["data"]["classes"] == ["cat", "dog", "snow fox"]
+
+
+def test_the_contact_sheet_puts_each_image_in_its_cell(data):
+    colours = {
+        ("a", "x"): (255, 0, 0),
+        ("b", "x"): (0, 255, 0),
+        ("a", "y"): (0, 0, 255),
+        ("b", "y"): (255, 255, 0),
+    }
+    for (domain, kind), colour in colours.items():
+        Image.new("RGB", (9, 9), colour).save(file := io.BytesIO(), "PNG")
+        write(Path("tree"), {f"{domain}/{kind}/{number}.png": file.getvalue() for number in range(3)})
+    assert data("check", "tree", "--sheet", "out/sheet.png").code == 0
+    sheet = Image.open("out/sheet.png")
+    pixels = [tuple(pixel) for pixel in zip(*[iter(sheet.tobytes())] * 3, strict=True)]
+    red, green, blue, yellow = (divmod(pixels.index(colour), sheet.width) for colour in colours.values())
+    assert red[0] == green[0] < blue[0] == yellow[0]
+    assert red[1] == blue[1] < green[1] == yellow[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("nowhere", "no file or folder"),
+        ("tree/day", "holds no dataset"),
+        ("tree --sheet a.pdf", ".png or .jpg"),
+        ("tree --dataset pacs", "lacks the domain"),
+    ],
+)
+def test_mistakes(data, root, arguments, message):
+    outcome = data("check", *arguments.split())
+    assert outcome.code == 1
+    assert message in outcome.err
