@@ -10,6 +10,9 @@ from dataclasses import dataclass
 from carom.data.benchmarks import Benchmark
 from carom.data.names import SPLITS, composed, some, spelling_key, usual_spellings
 
+# What pandas, R, databases and spreadsheets write into a cell that has no value.
+_NO_VALUE = re.compile(r"NaN|nan|-?inf|NA|<NA>|N/A|n/a|NULL|\\N|#N/A|#[A-Z/0]+[!?]")
+
 
 @dataclass(frozen=True)
 class LabelMap:
@@ -71,6 +74,12 @@ def class_faults(labelling: LabelMap, published: Sequence[str], uneven: bool) ->
         return [f"The dataset has one class, {classes[0]!r}. Lay it out as <domain>/<class>/<image>."]
     if all(spelling_key(name) in SPLITS for name in classes):
         return [f"The folders {some(classes)} hold images without class folders. Add those, or a manifest."]
+    if blank := next(filter(_NO_VALUE.fullmatch, classes), None):
+        return [
+            f"The class {blank!r} of {some(domain for domain, own in present.items() if blank in own)} looks "
+            "like a missing value. Label those images or remove them. If it is a class, give it another "
+            "name with dataset.class_map."
+        ]
     for domain, own in present.items():
         elsewhere = set().union(*(theirs for other, theirs in present.items() if other != domain))
         if not own & elsewhere:

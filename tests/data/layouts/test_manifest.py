@@ -31,6 +31,7 @@ SAVED = {
     "plain.csv": table(ROWS),
     "tabs.tsv": table(ROWS, delimiter="\t"),
     "lines.jsonl": json_lines(ROWS),
+    "comment.jsonl": "# Exported today\n" + json_lines(ROWS),
     "bom.jsonl": json_lines([["Path", "Label", "DOMAIN"], *BODY])
     .replace("\n", "\r\n\r\n")
     .encode("utf-8-sig"),
@@ -146,6 +147,10 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path):
         ("m.csv", table(rows(path=lambda s: f"gone/{s.name}")), "cannot be found, starting with gone/"),
         ("m.csv", table(rows(of(SAMPLES, "day"))), "at least two domains"),
         ("m.csv", picture(0), "not text"),
+        *(
+            ("m.csv", table([HEADER, [BODY[0][0], blank, BODY[0][2]], *BODY[1:]]), "like a missing value")
+            for blank in ("NaN", "NA", "n/a", "#DIV/0!", "#N/A")
+        ),
         ("m.jsonl", json_lines(ROWS[:3]) + '{"path": "a', "Line 3 .* is not JSON"),
         ("m.jsonl", '{"path": "a.jpg", "label": "cat"}', "Line 1 .* has no domain"),
         ("m.jsonl", '{"path": "a.jpg", "label": ["a", "b"], "domain": "day"}', "which is not one name"),

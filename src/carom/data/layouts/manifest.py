@@ -27,7 +27,7 @@ def is_manifest(path: Path) -> bool:
     """Whether the file's start names the three columns."""
     text = glimpse(path)
     try:
-        return bool(next(_json_rows(path, text)) if _is_json(text) else _header(path, text))
+        return bool(next(_json_rows(path, text)) if _is_json(path, text) else _header(path, text))
     except (InputError, StopIteration):
         return False
 
@@ -37,7 +37,7 @@ def read_manifests(paths: Sequence[Path]) -> Layout:
     rows: dict[str, list[Entry]] = {}
     for path in paths:
         text, locator = read_text(path), Locator(path, store.base)
-        for line, cells in _json_rows(path, text) if _is_json(text) else _table_rows(path, text):
+        for line, cells in _json_rows(path, text) if _is_json(path, text) else _table_rows(path, text):
             listed = cells[0].strip() if isinstance(cells[0], str) else ""
             parts, label, domain = split_path(listed), cell_text(cells[1]), cell_text(cells[2])
             if is_listed_clutter(parts):
@@ -54,14 +54,15 @@ def read_manifests(paths: Sequence[Path]) -> Layout:
     return Layout("manifest", f"the manifest {some(paths)}", store, by_domain(rows))
 
 
-def _is_json(text: str) -> bool:
-    return text[:4096].lstrip().startswith(("{", "[{", "[\n", "[\r"))
+def _is_json(path: Path, text: str) -> bool:
+    starts_so = text[:4096].lstrip().startswith(("{", "[{", "[\n", "[\r"))
+    return starts_so or path.suffix.lower() in (".jsonl", ".ndjson")
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:
     columns: dict[tuple[str, ...], dict[str, str]] = {}
     for number, line in enumerate(lines_of(text), 1):
-        if not line.strip():
+        if not line.strip() or line.startswith(("#", "//")):
             continue
         try:
             row = json.loads(line)
