@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: setup demo test test-all lint
+.PHONY: setup demo test test-all lint bench-data
 
 setup: $(READY)
 
@@ -22,8 +22,12 @@ test: $(READY)
 test-all: $(READY)
 	$(BIN)/pytest
 
+# Indexing and training memory at DomainNet's size. It writes 3 GB of small files to a temporary folder.
+bench-data: $(READY)
+	$(BIN)/python benchmarks/data_scale.py
+
 lint: $(READY)
-	$(BIN)/ruff check src tests
-	$(BIN)/ruff format --check src tests
+	$(BIN)/ruff check src tests benchmarks
+	$(BIN)/ruff format --check src tests benchmarks
 	$(BIN)/mypy
 	$(BIN)/lint-imports
