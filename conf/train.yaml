@@ -1,8 +1,8 @@
 # docs/configuration.md describes every key.
 defaults:
   - _self_
-  - arch: vit_b16
   - tuning: deep
+  - arch: vit_b16
   - method: boa
   # The warm-up is any file of method/. warmup/README.md explains these two lines.
   - optional warmup: sam
@@ -12,7 +12,8 @@ defaults:
   - step: medium
   - trainer: default
   - logger: csv
-  # Last, because a dataset chooses its experiment, and an experiment its arch and krylov.
+  - sweep: null
+  # Last, because a dataset chooses its experiment, an experiment its arch, and an arch its tuning.
   - experiment: paper
   - dataset: digits
   - override hydra/sweeper: carom
@@ -24,7 +25,10 @@ output_dir: multirun
 cache_dir: null
 cache_gb: 30
 download: true
+dry_run: false
 test_domain: null
+val_domain: null
+leave_one_out: false
 seed: 0
 
 dataset:
@@ -37,6 +41,8 @@ dataset:
   skip_unreadable: false
 
 lr: 0.002
+head_init: zero
+template: a photo of a {}.
 
 search: interpolate
 hvp: finite_difference
@@ -63,17 +69,19 @@ hydra:
   help:
     app_name: carom train
     template: |
-      usage: carom train [KEY=VALUE ...] [-m]
+      usage: carom train [KEY=VALUE ...] [-m] [--dry-run]
 
       Tunes prompts on the source domains, plays billiards from there, and scores the held-out domain.
       With -m, each domain is held out in turn, and KEY=A,B,C runs every value.
+      sweep=NAME runs a named grid, and --dry-run lists the jobs without running them.
       Running the same command again resumes it.
 
         carom train experiment=smoke
         carom train dataset=pacs data_dir=DIR arch=dinov2_s experiment=cpu -m
         carom train dataset=office_home arch=vit_l14 K=5,10,20 -m
+        carom train sweep=paper --dry-run
 
-      Groups, chosen as GROUP=NAME (warmup= takes any method but boa):
+      Groups, chosen as GROUP=NAME (warmup= takes any method but boa, diwa and zero_shot):
 
       $APP_CONFIG_GROUPS
       Keys, set as KEY=VALUE, with their present values:

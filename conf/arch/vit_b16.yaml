@@ -6,3 +6,4 @@ pretrained: true
 patch_size: 16
 image_size: 224
 projection: 512
+text_model: ViT-B-16-quickgelu

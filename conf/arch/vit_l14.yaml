@@ -6,3 +6,4 @@ pretrained: true
 patch_size: 14
 image_size: 224
 projection: 768
+text_model: ViT-L-14-quickgelu

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper, BasicSweeperConf
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import DictConfig
 
 if TYPE_CHECKING:
-    from carom.cli.datasets import Datasets
+    from carom.cli.sweep import Job
 
 
 @dataclass
@@ -25,35 +26,35 @@ ConfigStore.instance().store(group="hydra/sweeper", name="carom", node=LeaveOneO
 
 
 class LeaveOneOutSweeper(BasicSweeper):
+    _jobs: list["Job"]
+
     def sweep(self, arguments: list[str]) -> Any:
+        from carom.cli.datasets import Datasets
+        from carom.cli.sweep import describe, plan_sweep, record_plans
         from carom.report.summary import summarise
 
+        assert self.hydra_context is not None
+        assert self.config is not None
+        parser = OverridesParser.create(config_loader=self.hydra_context.config_loader)
+        [grid] = BasicSweeper.split_arguments(
+            parser.parse_overrides([*self._parse_config(), *arguments]), None
+        )
+        datasets = Datasets()
+        self._jobs = plan_sweep(grid, self._compose, datasets)
+        if self.config.dry_run:
+            print(describe(self._jobs, datasets))
+            return []
+        datasets.download_missing()
+        record_plans(self._jobs, arguments)
         batches = super().sweep(arguments)
         print(f"\n{summarise([job.return_value for batch in batches for job in batch])}")
+        print("`carom report OUTPUT_DIR` chooses among settings, and averages over seeds.")
         return batches
 
     def split_arguments(  # type: ignore[override]
         self, overrides: list[Override], max_batch_size: int | None
     ) -> list[list[list[str]]]:
-        from carom.cli.datasets import Datasets
-        from carom.cli.plan import check_sweep
-
-        [grid] = BasicSweeper.split_arguments(overrides, None)
-        datasets = Datasets()
-        jobs = [job for point in grid for job in self._hold_out_each(point, datasets)]
-        check_sweep(map(self._compose, jobs), datasets)
-        return list(self.split_overrides_to_chunks(jobs, max_batch_size))
-
-    def _hold_out_each(self, point: list[str], datasets: "Datasets") -> list[list[str]]:
-        from carom.cli.hydra_app import text_override
-
-        config = self._compose(point)
-        if config.test_domain is not None:
-            return [point]
-        rest = [override for override in point if not override.startswith("test_domain=")]
-        return [
-            [*rest, text_override("test_domain", name)] for name in datasets.checked(config).domain_names()
-        ]
+        return list(self.split_overrides_to_chunks([job.overrides for job in self._jobs], max_batch_size))
 
     def _compose(self, overrides: list[str]) -> DictConfig:
         assert self.hydra_context is not None

@@ -13,11 +13,12 @@ GROUPS = ["arch", "method", "tuning", "krylov", "threshold", "step", "trainer", 
 
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group in GROUPS for name in options(group)])
 def test_every_option_makes_a_valid_run(choice):
-    assert planned(choice, "arch.pretrained=false").test_domain == "synthetic_print"
+    clip = ["arch=vit_b32"] * (choice == "method=zero_shot")
+    assert planned(choice, *clip, "arch.pretrained=false").test_domain == "synthetic_print"
 
 
-@pytest.mark.parametrize("name", options("arch"))
-def test_every_arch_is_a_timm_model_with_its_patch_size(name):
+@pytest.mark.parametrize("name", [name for name in options("arch") if "resnet" not in name])
+def test_every_vit_is_a_timm_model_with_its_patch_size(name):
     arch = architecture(name)
     assert empty_backbone(arch).patch_embed.num_patches == (arch.image_size // arch.patch_size) ** 2
 
@@ -70,8 +71,8 @@ def test_an_explicit_override_beats_a_preset(overrides, expected):
 
 
 def test_any_minibatch_method_is_a_warm_up():
-    assert planned("experiment=smoke", "warmup=erm").minibatch.name == "erm"
-    assert planned("experiment=smoke", "warmup.rho=0.2").minibatch.rule.rho == 0.2
+    assert planned("experiment=smoke", "warmup=erm").tuner.name == "erm"
+    assert planned("experiment=smoke", "warmup.rho=0.2").tuner.rule.rho == 0.2
 
 
 def test_carom_data_is_the_default_data_dir(tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from support.configs import architecture
 from torch.utils.flop_counter import FlopCounterMode
 
+from carom.models.architecture import Tuning
 from carom.models.backbone import build_backbone, empty_backbone
 from carom.models.classifier import Classifier
 
@@ -11,16 +12,19 @@ SMALL = {"embed_dim": 24, "depth": 3, "num_heads": 2}
 
 
 def plain_logits(model, images):
-    """Deep prompts as usually written: appended to every image, run through timm's block, and cut off."""
+    """Prompts as usually written: appended to every image, run through timm's block, and replaced."""
     vit = model.features.backbone
     mean, std = (torch.tensor(vit.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
     x = vit.norm_pre(vit._pos_embed(vit.patch_embed((images / 255 - mean) / std)))
-    for block, prompts in zip(vit.blocks, model.features.prompts, strict=True):
-        x = block(torch.cat([x, prompts.expand(len(x), -1, -1)], dim=1))[:, : x.shape[1]]
+    tokens, prompts = x.shape[1], list(model.features.prompts)
+    for block in vit.blocks:
+        if prompts:
+            x = torch.cat([x[:, :tokens], prompts.pop(0).expand(len(x), -1, -1)], dim=1)
+        x = block(x)
     return model.head(vit.forward_head(vit.norm(x)))
 
 
-def small_model(name, patches):
+def small_model(name, patches, tuning="deep"):
     arch = architecture(name)
     backbone = build_backbone(architecture(name, image_size=patches * arch.patch_size, options=SMALL), None)
     torch.manual_seed(0)
@@ -28,14 +32,15 @@ def small_model(name, patches):
         if parameter.ndim == 1:
             # Biases of 0 and scales of 1 would hide a step that is left out.
             parameter += 0.3 * torch.randn_like(parameter)
-    model = Classifier(backbone, tokens=10, classes=5)
+    model = Classifier(backbone, Tuning(tuning, 10), classes=5)
     model.head.reset_parameters()
     return model, patches * arch.patch_size
 
 
 @pytest.mark.parametrize("name", ["vit_b32", "vit_l14", "dinov2_s", "vit_b16_in1k"])
-def test_logits_and_gradients_are_those_of_the_plain_form(name):
-    model, size = small_model(name, patches=3)
+@pytest.mark.parametrize("tuning", ["deep", "shallow"])
+def test_logits_and_gradients_are_those_of_the_plain_form(name, tuning):
+    model, size = small_model(name, patches=3, tuning=tuning)
     images, labels = torch.randint(256, (4, 3, size, size), dtype=torch.uint8), torch.randint(5, (4,))
     trainable = [p for p in model.parameters() if p.requires_grad]
     ours, plain = (
@@ -71,12 +76,16 @@ def test_no_arithmetic_is_spent_on_outputs_that_are_thrown_away():
 )
 def test_clip_has_the_papers_trainable_counts(classes, base, large):
     for name, expected in (("vit_b32", base), ("vit_b16", base), ("vit_l14", large)):
-        model = Classifier(empty_backbone(architecture(name)).requires_grad_(False), 10, classes)
+        model = Classifier(
+            empty_backbone(architecture(name)).requires_grad_(False), Tuning("deep", 10), classes
+        )
         assert sum(p.numel() for p in model.parameters() if p.requires_grad) == expected
 
 
 def test_prompts_start_uniform_within_their_bound():
-    prompts = Classifier(empty_backbone(architecture("vit_b16")), 10, 7).features.prompts.detach()
+    prompts = Classifier(
+        empty_backbone(architecture("vit_b16")), Tuning("deep", 10), 7
+    ).features.prompts.detach()
     bound = (6 / (3 * 16**2 + 768)) ** 0.5
     assert 0.999 * bound < prompts.abs().max() <= bound
     assert float(prompts.std()) == pytest.approx(bound / 3**0.5, rel=0.02)

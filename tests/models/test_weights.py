@@ -5,6 +5,7 @@ from safetensors.torch import save_file
 from support.configs import architecture
 
 from carom import InputError
+from carom.models.architecture import Tuning
 from carom.models.backbone import build_backbone
 from carom.models.classifier import Classifier
 from carom.models.locate import locate_weights
@@ -73,7 +74,7 @@ def test_clip_from_a_file_gives_open_clips_features(tmp_path, name, layers, save
         torch.tensor(v).view(3, 1, 1) for v in (open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
     )
     # With no prompts and no head, what is left of our model is CLIP's image encoder.
-    model = Classifier(backbone, tokens=0, classes=2)
+    model = Classifier(backbone, Tuning("head"), classes=2)
     model.head = torch.nn.Identity()
     torch.testing.assert_close(
         model(images), clip.encode_image((images / 255 - mean) / std), atol=1e-4, rtol=0

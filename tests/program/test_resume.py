@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from carom.geometry.objective import Objective
+from carom.training.minibatch import Minibatch
 from carom.training.scoreboard import Scoreboard
-from carom.training.tuning import CrossEntropy
 
 
 def findings(outcome):
     cost = outcome.result["cost"]
-    passes = cost["loss_passes"], cost["gradient_passes"]
+    passes = {key: count for key, count in cost.items() if key.endswith("passes")}
     return outcome.result | {"cost": passes}, (outcome.folder / "metrics.csv").read_text()
 
 
@@ -37,8 +37,8 @@ def power_cut():
 @pytest.mark.parametrize(
     ("owner", "name", "call", "steps_left"),
     [
-        pytest.param(CrossEntropy, "loss_and_gradient", 1, 6, id="before any checkpoint"),
-        pytest.param(CrossEntropy, "loss_and_gradient", 7, 4, id="in the warm-up"),
+        pytest.param(Minibatch, "loss_and_gradient", 1, 6, id="before any checkpoint"),
+        pytest.param(Minibatch, "loss_and_gradient", 7, 4, id="in the warm-up"),
         pytest.param(Objective, "loss_and_gradient", 3, 0, id="in the basis"),
         pytest.param(Objective, "loss_and_gradient", 5, 0, id="in the first bounce"),
         pytest.param(Objective, "loss_and_gradient", 7, 0, id="in a later bounce"),
@@ -50,13 +50,13 @@ def test_after_a_failure(train, learnable, monkeypatch, owner, name, call, steps
     count_calls(monkeypatch, owner, name, at=call, do=power_cut)
     broken = train(*learnable)
     assert (broken.code, broken.folders) == (1, [])
-    gradients = count_calls(monkeypatch, CrossEntropy, "loss_and_gradient")
+    gradients = count_calls(monkeypatch, Minibatch, "loss_and_gradient")
     assert findings(train(*learnable)) == findings(unbroken)
     assert len(gradients) == 2 * steps_left
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("owner", "call"), [(CrossEntropy, 7), (Objective, 2), (Objective, 6)])
+@pytest.mark.parametrize(("owner", "call"), [(Minibatch, 7), (Objective, 2), (Objective, 6)])
 def test_a_signal_ends_the_whole_sweep_with_a_failing_status(
     train, learnable, monkeypatch, stop, owner, call
 ):
@@ -71,7 +71,7 @@ def test_a_signal_ends_the_whole_sweep_with_a_failing_status(
 def test_a_finished_run_is_not_trained_again_even_after_the_data_moved(train, learnable, monkeypatch):
     first = train(*learnable).result
     Path("tree").rename("moved")
-    gradients = count_calls(monkeypatch, CrossEntropy, "loss_and_gradient")
+    gradients = count_calls(monkeypatch, Minibatch, "loss_and_gradient")
     again = train(*learnable, "dataset.root=moved")
     assert (again.result, gradients) == (first, [])
     assert "already finished" in again.out

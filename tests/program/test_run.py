@@ -14,6 +14,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import carom
+from carom.models.architecture import Tuning
 from carom.models.backbone import build_backbone
 from carom.models.classifier import Classifier
 from carom.training.billiard import BilliardModule
@@ -22,7 +23,7 @@ RULES = ["source_val", "target_last", "target_best"]
 
 
 def selected_model(folder, rule):
-    model = Classifier(build_backbone(architecture("tiny"), None), 10, 3)
+    model = Classifier(build_backbone(architecture("tiny"), None), Tuning("deep", 10), 3)
     loaded = model.load_state_dict(load_file(folder / "selected" / f"{rule}.safetensors"), strict=False)
     assert all(key.startswith("features.backbone.") for key in loaded.missing_keys)
     return model.requires_grad_(False)

@@ -20,13 +20,19 @@ class Datasets:
     def __init__(self) -> None:
         self._checked: dict[str, DataSource] = {}
         self._missing: dict[tuple[str, Path], None] = {}
+        self._obstacles: list[str] = []
 
     def checked(self, config: DictConfig) -> DataSource:
         """The config's dataset, which is either there with its domains or due to be downloaded."""
         values = _values(config)
         if (key := repr([values, config.data_dir])) not in self._checked:
-            self._checked[key] = self._check(values, Path(str(config.data_dir)).expanduser())
+            self._checked[key] = self._check(values, Path(str(config.data_dir)).expanduser(), config.dry_run)
         return self._checked[key]
+
+    def outlook(self) -> list[str]:
+        """What a dry run says about the benchmarks that are not there."""
+        downloads = [f"{name} would be downloaded to {folder.absolute()}." for name, folder in self._missing]
+        return [*downloads, *(f"Before it can run: {obstacle}" for obstacle in self._obstacles)]
 
     def download_missing(self) -> None:
         for name, data_dir in self._missing:
@@ -35,7 +41,7 @@ class Datasets:
             install(name, data_dir)
         self._missing.clear()
 
-    def _check(self, values: dict[str, Any], data_dir: Path) -> DataSource:
+    def _check(self, values: dict[str, Any], data_dir: Path, dry_run: bool) -> DataSource:
         download, name = values.pop("download"), values.get("benchmark")
         require_flag("dataset.download", download)
         if name is not None:
@@ -46,24 +52,31 @@ class Datasets:
         source = build(DataSource, values | ({"root": str(home)} if home else {}), "dataset")
         if name is None or home or not usual:
             source.found_domains  # noqa: B018
-        elif download:
+            return source
+        try:
+            if not download:
+                raise InputError(
+                    f"The dataset {name} is not at {Path(values['root']).expanduser().absolute()}, and "
+                    f"downloads are off (download=false, or experiment=smoke). Run `carom data download "
+                    f"{name}`, or say where it is: data_dir (or CAROM_DATA) names the folder that holds "
+                    "datasets, and dataset.root this dataset's own folder."
+                )
             require_origin(name, data_dir)
             self._missing[name, data_dir] = None
-        else:
-            raise InputError(
-                f"The dataset {name} is not at {Path(values['root']).expanduser().absolute()}, and downloads "
-                f"are off (download=false, or experiment=smoke). Run `carom data download {name}`, or say "
-                "where it is: data_dir (or CAROM_DATA) names the folder that holds datasets, and "
-                "dataset.root this dataset's own folder."
-            )
+        except InputError as error:
+            # A benchmark's jobs can be listed without it.
+            if not dry_run:
+                raise
+            self._obstacles.append(str(error))
         return source
 
 
 def _values(config: DictConfig) -> dict[str, Any]:
     """Hydra reads a name such as 7 as a number."""
     values: dict[str, Any] = plain(config, "dataset") | {"cache_dir": config.cache_dir}
-    # Only the paper preset reads this one.
-    values.pop("eval_every", None)
+    # Only other configs read these.
+    for key in ("eval_every", "swad"):
+        values.pop(key, None)
     for key in ("name", "root", "cache_dir"):
         if values.get(key) is not None:
             values[key] = str(values[key])

@@ -27,6 +27,8 @@ _TEXT_KEYS = (
     "output_dir",
     "arch.pretrained",
     "test_domain",
+    "val_domain",
+    "template",
 )
 # Hydra's grammar has no way to write an accent in a key, so these pass it as text and are read as YAML.
 _NAME_COLLECTIONS = ("dataset.domains", "dataset.aliases", "dataset.class_map")

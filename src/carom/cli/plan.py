@@ -1,6 +1,6 @@
 """From a composed config to checked settings. No config goes below this, and no torch is loaded for it."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from hydra.utils import get_class
@@ -8,11 +8,15 @@ from omegaconf import DictConfig
 
 from carom.cli.datasets import Datasets
 from carom.cli.sections import build, plain
-from carom.errors import InputError, require_flag
+from carom.errors import InputError, require_choice, require_flag
 from carom.geometry.settings import BilliardSettings
-from carom.models.architecture import Architecture
+from carom.methods.diwa import DiWA
+from carom.methods.interface import Method
+from carom.methods.zero_shot import ZeroShot
+from carom.models.architecture import Architecture, Tuning
 from carom.models.locate import locate_weights
-from carom.training.settings import Hardware, NamedMethod, RunSettings, Schedule, Tuning, WandbSettings
+from carom.records.members import find_members
+from carom.training.settings import Hardware, NamedMethod, RunSettings, Schedule, WandbSettings
 
 
 def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSettings:
@@ -20,29 +24,39 @@ def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSetting
     # Checked whatever the method, so that a bad value is never passed over in silence.
     billiard = BilliardSettings(**{key: plain(config, key) for key in BilliardSettings.__annotations__})
     schedule = Schedule(**{key: plain(config, key) for key in Schedule.__annotations__})
-    arch = build(Architecture, plain(config, "arch"), "arch")
+    # Only tuning=full reads this one.
+    arch = build(Architecture, {k: v for k, v in plain(config, "arch").items() if k != "full_lr"}, "arch")
     hardware = build(Hardware, plain(config, "trainer"), "trainer")
-    tuning = build(Tuning, plain(config, "tuning"), "tuning")
     logger = plain(config, "logger")
     wandb = build(WandbSettings, logger, "logger") if logger.pop("name") == "wandb" else None
     method = plain(config, "method")
     plays_billiards = "_target_" not in method
-    minibatch = _minibatch(config, "warmup" if plays_billiards else "method")
-    require_flag("download", config.download)
+    tuner = _warmup(config) if plays_billiards else _method(config, "method")
+    tuning = _tuning(config, zero_shot=isinstance(tuner.rule, ZeroShot))
+    tuning.require_fit(arch)
+    for key in ("download", "dry_run"):
+        require_flag(key, config[key])
     if config.output_dir is None:
         raise InputError("output_dir must name a folder.")
 
     source = (datasets or Datasets()).checked(config)
-    asked = config.test_domain
-    return RunSettings(
+    asked, val = config.test_domain, config.val_domain
+    val_domain = None if val is None else source.resolve_domain(str(val))
+    last = [name for name in source.domain_names() if name != val_domain][-1]
+    # A dry run fetches nothing, and only a local file's content names a run.
+    locate = not config.dry_run or isinstance(arch.pretrained, str)
+    settings = RunSettings(
         source=source,
-        test_domain=source.domain_names()[-1] if asked is None else source.resolve_domain(str(asked)),
+        test_domain=last if asked is None else source.resolve_domain(str(asked)),
+        val_domain=val_domain,
+        leave_one_out=config.leave_one_out,
         seed=config.seed,
         arch=arch,
-        weights=locate_weights(arch, config.download),
+        weights=locate_weights(arch, config.download) if locate else None,
+        text_weights=locate_weights(arch, config.download, text=True) if locate and tuning.template else None,
         tuning=tuning,
         method=method["name"],
-        minibatch=minibatch,
+        tuner=tuner,
         schedule=schedule,
         billiard=billiard if plays_billiards else None,
         sample_size=config.sample_size,
@@ -51,25 +65,53 @@ def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSetting
         output_dir=Path(str(config.output_dir)).expanduser(),
         cache_gb=config.cache_gb,
     )
+    return with_members(settings)
 
 
-def check_sweep(configs: Iterable[DictConfig], datasets: Datasets) -> None:
-    """A mistake in the last job should not surface hours after the first began."""
-    roots: dict[Path, str | None] = {}
-    for config in configs:
-        settings = plan_run(config, datasets)
-        root = settings.source.root
-        if (other := roots.setdefault(settings.folder.path, root)) != root:
-            raise InputError(
-                f"The datasets in {other} and {root} are both named {settings.source.name!r}, so their runs "
-                "would share folders. Sweep each by itself, with its own dataset.name."
-            )
-    datasets.download_missing()
+def with_members(settings: RunSettings) -> RunSettings:
+    """For DiWA, adds the runs that are finished by now."""
+    if not isinstance(rule := settings.tuner.rule, DiWA):
+        return settings
+    return replace(settings, members=find_members(settings.folder, settings.identity(), rule.of))
 
 
-def _minibatch(config: DictConfig, key: str) -> NamedMethod:
+def require_members(settings: RunSettings) -> None:
+    if isinstance(rule := settings.tuner.rule, DiWA) and len(settings.members) < 2:
+        raise InputError(
+            f"DiWA needs two or more finished runs of {' or '.join(rule.of)} in {settings.output_dir} with "
+            f"this dataset, backbone, tuning and seed, holding out {settings.test_domain}. There are "
+            f"{len(settings.members)}. Make them first, as with method={rule.of[0]},diwa lr=0.001,0.002 -m, "
+            "or name other methods with 'method.of=[erm,sam]'."
+        )
+
+
+def _tuning(config: DictConfig, zero_shot: bool) -> Tuning:
+    tuning = build(Tuning, plain(config, "tuning"), "tuning")
+    require_choice("head_init", config.head_init, ("zero", "text"))
+    if not isinstance(template := config.template, str) or "{}" not in template:
+        raise InputError(f"template must hold {{}} where the class's name goes, and {template!r} does not.")
+    if zero_shot:
+        return Tuning("head", template=template)
+    return replace(tuning, template=template if config.head_init == "text" else None)
+
+
+def _warmup(config: DictConfig) -> NamedMethod:
+    warmup = _method(config, "warmup") if "_target_" in config.warmup else None
+    if warmup is None or not isinstance(warmup.rule, Method):
+        raise InputError(f"warmup must be a minibatch method, such as sam or erm, not {config.warmup.name}.")
+    return warmup
+
+
+def _method(config: DictConfig, key: str) -> NamedMethod:
     arguments = plain(config, key)
-    name, target = arguments.pop("name"), arguments.pop("_target_", None)
-    if target is None:
-        raise InputError(f"{key} must be a minibatch method, such as sam or erm, not {name}.")
-    return NamedMethod(name, build(get_class(target), arguments, key), arguments)
+    name, target = arguments.pop("name"), arguments.pop("_target_")
+    try:
+        kind = get_class(target)
+    except (ImportError, ValueError) as error:
+        raise InputError(
+            f"The class {target} of {name} cannot be imported ({error.__cause__ or error})."
+        ) from error
+    rule: object = build(kind, arguments, key)
+    if not isinstance(rule, Method | DiWA | ZeroShot):
+        raise InputError(f"{target} is no method: it needs gradient(batch, point).")
+    return NamedMethod(name, rule, arguments)

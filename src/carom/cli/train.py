@@ -13,7 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from carom.cli.datasets import Datasets
 from carom.cli.hydra_app import run_app
-from carom.cli.plan import plan_run
+from carom.cli.plan import plan_run, require_members
+from carom.cli.sweep import Job, describe
 from carom.records.result import Result
 from carom.report.summary import summarise
 
@@ -21,17 +22,23 @@ log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> None:
-    run_app("train", train, arguments)
+    typed = ["dry_run=true" if argument == "--dry-run" else argument for argument in arguments]
+    named = any(argument.startswith("sweep=") for argument in typed)
+    decided = {"-m", "--multirun", "-c", "--cfg", "-i", "--info", "-h", "--help"} & {*typed}
+    run_app("train", train, [*typed, "-m"] if named and not decided else typed)
 
 
-def train(config: DictConfig) -> Result:
+def train(config: DictConfig) -> Result | None:
     datasets = Datasets()
     settings = plan_run(config, datasets)
+    require_members(settings)
+    if config.dry_run:
+        print(describe([Job([str(settings.folder.path)], settings)], datasets))
+        return None
     datasets.download_missing()
     why = " (its last domain; choose another with test_domain=, or each in turn with -m)"
-    log.info(
-        f"Holding out {settings.test_domain} of {settings.source.name}{why * (config.test_domain is None)}."
-    )
+    held_out = " and ".join(filter(None, (settings.test_domain, settings.val_domain)))
+    log.info(f"Holding out {held_out} of {settings.source.name}{why * (config.test_domain is None)}.")
     log.info(f"Run folder: {settings.folder.path}")
 
     _load_libraries()
@@ -39,10 +46,14 @@ def train(config: DictConfig) -> Result:
 
     resolved = OmegaConf.to_container(config, resolve=True)
     assert isinstance(resolved, dict)
+    resolved["test_domain"] = settings.test_domain
+    if isinstance(settings.arch.pretrained, str) and settings.weights:
+        # An export may be made from another working folder.
+        resolved["arch"]["pretrained"] = str(settings.weights.absolute())
     with warnings.catch_warnings():
         _quiet_lightning()
         warnings.showwarning = lambda message, *_: log.warning(f"warning: {message}")
-        result = run(settings, OmegaConf.to_yaml(resolved | {"test_domain": settings.test_domain}))
+        result = run(settings, OmegaConf.to_yaml(resolved))
     # Trainers and modules refer to each other, and the next job of a sweep needs their memory.
     gc.collect()
     if HydraConfig.get().mode is RunMode.RUN:

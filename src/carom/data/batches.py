@@ -97,6 +97,10 @@ class FixedBatches(_Batches):
     def __len__(self) -> int:
         return -(-self.images // self.batch_size)
 
+    @property
+    def labels(self) -> list[int]:
+        return [domain.labels[index] for domain, indices in self.parts for index in indices.tolist()]
+
     def batch(self, number: int) -> Batch:
         start, pixels, labels = number * self.batch_size, [], []
         for domain, indices in self.parts:

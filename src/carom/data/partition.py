@@ -52,19 +52,23 @@ class SplitDomain:
 
 @dataclass(frozen=True)
 class Partition:
-    """Nothing drawn from a source depends on the target, not even on its size."""
+    """Nothing drawn from a source depends on the target or on `val`, a second held-out domain."""
 
     sources: tuple[SplitDomain, ...]
     target: SplitDomain
+    val: SplitDomain | None = None
 
     @property
     def domains(self) -> list[SplitDomain]:
-        return sorted((*self.sources, self.target), key=lambda part: part.index)
+        return sorted(filter(None, (*self.sources, self.target, self.val)), key=lambda part: part.index)
 
     def without(self, skipped: Mapping[str, Collection[int]]) -> "Partition":
         """Drops images after the split, so that no other image changes sides."""
-        target, *sources = (part.without(skipped[part.domain.name]) for part in (self.target, *self.sources))
-        return Partition(tuple(sources), target)
+
+        def cut(part: SplitDomain) -> SplitDomain:
+            return part.without(skipped[part.domain.name])
+
+        return Partition(tuple(map(cut, self.sources)), cut(self.target), self.val and cut(self.val))
 
     def fixed_sample(self, size: int) -> list[tuple[SplitDomain, Indices]]:
         """The images behind ℓ: equal shares of the sources' in splits, as far as each can fill its share."""
@@ -75,11 +79,13 @@ class Partition:
         ]
 
 
-def partition(catalog: Catalog, test_domain: str, seed: int, max_images: int | None) -> Partition:
+def partition(
+    catalog: Catalog, test_domain: str, seed: int, max_images: int | None, val_domain: str | None = None
+) -> Partition:
     """DomainBed's splits, each cut to `max_images` afterwards so that no image changes sides."""
     parts = {}
     for index, domain in enumerate(catalog.domains):
         in_split, out_split = domainbed_split(len(domain), seed, index)
         parts[domain.name] = SplitDomain(domain, index, seed, in_split[:max_images], out_split[:max_images])
-    target = parts.pop(test_domain)
-    return Partition(tuple(parts.values()), target)
+    target, val = parts.pop(test_domain), None if val_domain is None else parts.pop(val_domain)
+    return Partition(tuple(parts.values()), target, val)

@@ -41,8 +41,8 @@ class FlatModel:
         pieces = zip(self.trainable.items(), point.split(self.sizes), strict=True)
         return {name: piece.view(p.shape).to(p) for (name, p), piece in pieces}
 
-    def __call__(self, point: Tensor, inputs: Any) -> Any:
-        return torch.func.functional_call(self.model, self.split(point), (inputs,))
+    def __call__(self, point: Tensor, inputs: Any, **options: Any) -> Any:
+        return torch.func.functional_call(self.model, self.split(point), (inputs,), options)
 
     @torch.no_grad()
     def load(self, point: Tensor) -> None:

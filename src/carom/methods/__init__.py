@@ -1,1 +1,1 @@
-"""Update rules for minibatch tuning. One method a file; `interface` says what a method is."""
+"""Ways to tune a model. One method a file; `interface` says what a minibatch method is."""

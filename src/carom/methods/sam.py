@@ -24,5 +24,9 @@ class SAM:
 
     def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
         loss, gradient = batch.loss_and_gradient(point)
-        uphill = gradient / gradient.norm().clamp_min(1e-30)
-        return loss, batch.loss_and_gradient(point + self.rho * uphill)[1]
+        return loss, batch.loss_and_gradient(point + self.rho * unit(gradient))[1]
+
+
+def unit(vector: Tensor) -> Tensor:
+    """v/‖v‖, and zero for zero."""
+    return vector / vector.norm().clamp_min(1e-30)

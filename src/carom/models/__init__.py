@@ -1,1 +1,1 @@
-"""Frozen backbones, their weights, and the prompts and head that are trained."""
+"""Backbones, their weights, and what is trained on and in them."""

@@ -1,14 +1,20 @@
 """The whole model, from pixels to logits."""
 
+from collections import OrderedDict
+from typing import Any, Self
+
 import torch
+import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from carom.models.prompted import PromptedViT
+from carom.models.architecture import Tuning
+from carom.models.backbone import Backbone
+from carom.models.prompted import PromptedViT, ShallowPromptedViT
 
 
 class Classifier(nn.Module):
-    """Deep prompts and a linear head on a frozen backbone.
+    """A linear head on a backbone, in which only what `tuning` names requires grad.
 
     Images are RGB from 0 to 255, shape (batch, 3, size, size). The model normalises them as its weights
     expect, so that the data is the same for every backbone and stays in bytes until it is used.
@@ -17,18 +23,42 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: VisionTransformer, tokens: int, classes: int) -> None:
+    def __init__(self, backbone: Backbone, tuning: Tuning, classes: int) -> None:
         super().__init__()
-        self.features = PromptedViT(backbone, tokens)
-        self.head = nn.Linear(self.features.feature_width, classes)
+        self.features = _tuned(backbone, tuning)
+        self.head = nn.Linear(backbone.num_classes or backbone.num_features, classes)
         # A random head sends the prompts large, meaningless gradients, which a short run never makes good.
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
+        # CLIP compares class names and images by their cosine.
+        self.unit_features = tuning.template is not None
         preprocessing = vars(backbone)["pretrained_cfg"]
         for name in ("mean", "std"):
             self.register_buffer(
                 name, 255 * torch.tensor(preprocessing[name]).view(3, 1, 1), persistent=False
             )
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.features((images - self.mean) / self.std))
+    def forward(self, images: Tensor, with_features: bool = False) -> Any:
+        """The logits; `with_features` adds the backbone's features, before any scaling to unit length."""
+        features = self.features((images - self.mean) / self.std)
+        logits = self.head(F.normalize(features, dim=1) if self.unit_features else features)
+        return (logits, features) if with_features else logits
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch statistics stay frozen, so an image's output never depends on its batch."""
+        super().train(mode)
+        self.features.eval()
+        return self
+
+
+def _tuned(backbone: Backbone, tuning: Tuning) -> nn.Module:
+    if tuning.tokens is not None:
+        assert isinstance(backbone, VisionTransformer)
+        return (PromptedViT if tuning.name == "deep" else ShallowPromptedViT)(backbone, tuning.tokens)
+    backbone.requires_grad_(tuning.name == "full")
+    if tuning.name == "norm":
+        for module in backbone.modules():
+            if isinstance(module, nn.LayerNorm | nn.BatchNorm2d | nn.GroupNorm):
+                module.requires_grad_()
+    # So that the backbone's tensors have the same names under every tuning.
+    return nn.Sequential(OrderedDict(backbone=backbone))

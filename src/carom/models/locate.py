@@ -17,15 +17,15 @@ _FILE_NAMES = (
 _REMEDY = "Pass arch.pretrained=PATH for a local copy, or arch.pretrained=false for random weights."
 
 
-def locate_weights(arch: Architecture, download: bool) -> Path | None:
-    """None only when random weights were asked for."""
+def locate_weights(arch: Architecture, download: bool, text: bool = False) -> Path | None:
+    """None only when random weights were asked for. On the hub, open_clip's files hold the `text` tower."""
     if arch.pretrained is False:
         return None
     if isinstance(arch.pretrained, str):
         return _on_disk(Path(arch.pretrained).expanduser())
     if arch.hub is None:
         raise InputError(f"{arch.name} has no pretrained weights. {_REMEDY}")
-    return _from_hub(arch.hub, download)
+    return _from_hub(arch.hub, download, [name for name in _FILE_NAMES if not text or "open_clip" in name])
 
 
 def weights_digest(path: Path) -> str:
@@ -52,11 +52,11 @@ def _on_disk(path: Path) -> Path:
     raise InputError(f"The folder {path} holds none of {', '.join(_FILE_NAMES)}. Name the weights' file.")
 
 
-def _from_hub(repository: str, download: bool) -> Path:
+def _from_hub(repository: str, download: bool, names: list[str]) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     # The cache comes first: a sweep keeps one version of the weights, and needs no network to restart.
-    for name in _FILE_NAMES:
+    for name in names:
         if isinstance(cached := try_to_load_from_cache(repository, name), str):
             return Path(cached)
     if not download:
@@ -64,7 +64,7 @@ def _from_hub(repository: str, download: bool) -> Path:
             f"The weights {repository} are not in the Hugging Face cache, and download=false (as in "
             f"experiment=smoke). Pass download=true to fetch them. {_REMEDY}"
         )
-    for name in _FILE_NAMES:
+    for name in names:
         try:
             return Path(hf_hub_download(repository, name))
         except Exception as error:  # The hub's client raises its transport's errors as well as its own.

@@ -1,4 +1,4 @@
-"""A ViT with deep prompts, computing only what reaches the class token."""
+"""A ViT with prompts, computing only what reaches the class token."""
 
 from typing import Any
 
@@ -19,18 +19,39 @@ class PromptedViT(nn.Module):
     def __init__(self, backbone: VisionTransformer, tokens: int) -> None:
         super().__init__()
         self.backbone = backbone
-        width, patch = backbone.embed_dim, backbone.patch_embed.patch_size[0]
-        bound = (6 / (3 * patch**2 + width)) ** 0.5
-        self.prompts = nn.Parameter(torch.empty(len(backbone.blocks), tokens, width).uniform_(-bound, bound))
-        self.feature_width: int = backbone.num_classes or width
+        self.prompts = _prompts(backbone, len(backbone.blocks), tokens)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Normalised images (batch, 3, size, size) to features (batch, feature_width)."""
-        vit = self.backbone
-        x = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
-        for block, prompts in zip(vit.blocks, self.prompts, strict=True):
-            x = _block(block, x, prompts, outputs=1 if block is vit.blocks[-1] else x.shape[1])
-        return vit.head(vit.norm(x[:, 0]))
+        """Normalised images (batch, 3, size, size) to features (batch, width)."""
+        return _features(self.backbone, _embed(self.backbone, images), self.prompts)
+
+
+class ShallowPromptedViT(nn.Module):
+    """Prompts of shape (1, tokens, width) join each image's tokens before the first block, and stay."""
+
+    def __init__(self, backbone: VisionTransformer, tokens: int) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.prompts = _prompts(backbone, 1, tokens)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = torch.cat([_embed(self.backbone, images), self.prompts.expand(len(images), -1, -1)], dim=1)
+        return _features(self.backbone, x, x.new_empty(len(self.backbone.blocks), 0, x.shape[-1]))
+
+
+def _prompts(vit: VisionTransformer, depth: int, tokens: int) -> nn.Parameter:
+    bound = (6 / (3 * vit.patch_embed.patch_size[0] ** 2 + vit.embed_dim)) ** 0.5
+    return nn.Parameter(torch.empty(depth, tokens, vit.embed_dim).uniform_(-bound, bound))
+
+
+def _embed(vit: VisionTransformer, images: Tensor) -> Tensor:
+    return vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+
+
+def _features(vit: VisionTransformer, x: Tensor, prompts_by_block: Tensor) -> Tensor:
+    for block, prompts in zip(vit.blocks, prompts_by_block, strict=True):
+        x = _block(block, x, prompts, outputs=1 if block is vit.blocks[-1] else x.shape[1])
+    return vit.head(vit.norm(x[:, 0]))
 
 
 def _block(block: Any, x: Tensor, prompts: Tensor, outputs: int) -> Tensor:

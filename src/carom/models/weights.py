@@ -1,4 +1,4 @@
-"""The one adapter from other libraries' weight files to timm's VisionTransformer."""
+"""The one adapter from other libraries' weight files to timm's backbones."""
 
 import re
 import zipfile
@@ -6,8 +6,9 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
-from torch import Tensor
+from torch import Tensor, nn
 
 from carom.errors import InputError
 
@@ -35,29 +36,21 @@ _RENAMES = (
 _UNUSED = re.compile(r"(classifier|pooler|text_\w+|logit_scale|embeddings\.(mask_token|position_ids))\b")
 
 
-def load_weights(backbone: VisionTransformer, path: Path, name: str) -> None:
-    """Fills every tensor of the backbone or refuses. Position embeddings are resampled to its image size."""
-    weights = _read(path)
-    expected = backbone.state_dict()
+def load_weights(backbone: VisionTransformer | ResNet, path: Path, name: str) -> None:
+    """Position embeddings are resampled to the backbone's image size."""
+    weights = read_weights(path)
+    if isinstance(backbone, ResNet):
+        # Frozen statistics need no counts, and older files have none.
+        counts = {key: torch.tensor(0) for key in backbone.state_dict() if key.endswith("batches_tracked")}
+        weights = {key: tensor for key, tensor in weights.items() if not key.startswith("fc.")} | counts
+    else:
+        weights = _for_vit(weights, backbone, path, name)
+    fill(backbone, weights, path, name)
 
-    def refusal(reason: str) -> InputError:
-        return InputError(f"The weights in {path} are not those of {name}: {reason}. Check arch=.")
 
-    # timm would quietly resample one patch size to another, so compare before it converts anything.
-    patches = expected["patch_embed.proj.weight"].shape
-    embedding = next((tensor.shape for tensor in weights.values() if tensor.ndim == 4), None)
-    if embedding != patches:
-        found = f"is {tuple(embedding)}, not {tuple(patches)}" if embedding else "is missing"
-        raise refusal(f"the patch embedding {found}")
-    try:
-        if any(re.search(r"(^|\.)encoder\.layers?\.0\.", key) for key in weights):
-            weights = _from_transformers(weights)
-        weights = checkpoint_filter_fn(weights, backbone)
-    except (KeyError, RuntimeError) as error:
-        raise refusal(f"they cannot be converted ({error})") from error
-    if "head.weight" not in expected:
-        weights = {key: tensor for key, tensor in weights.items() if not key.startswith("head.")}
-
+def fill(module: nn.Module, weights: Weights, path: Path, name: str) -> None:
+    """Fills every tensor of the module or refuses."""
+    expected = module.state_dict()
     for problem, keys in (
         ("is missing", expected.keys() - weights.keys()),
         ("has no place in it", weights.keys() - expected.keys()),
@@ -67,13 +60,32 @@ def load_weights(backbone: VisionTransformer, path: Path, name: str) -> None:
         ),
     ):
         if keys:
-            raise refusal(
-                f"{min(keys)} {problem}" + (f" (and {len(keys) - 1} more)" if len(keys) > 1 else "")
-            )
-    backbone.load_state_dict({key: tensor.contiguous() for key, tensor in weights.items()}, assign=True)
+            more = f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
+            raise _refusal(path, name, f"{min(keys)} {problem}{more}")
+    module.load_state_dict({key: tensor.contiguous() for key, tensor in weights.items()}, assign=True)
 
 
-def _read(path: Path) -> Weights:
+def _refusal(path: Path, name: str, reason: str) -> InputError:
+    return InputError(f"The weights in {path} are not those of {name}: {reason}. Check arch=.")
+
+
+def _for_vit(weights: Weights, backbone: VisionTransformer, path: Path, name: str) -> Weights:
+    # timm would quietly resample one patch size to another, so compare before it converts anything.
+    patches = backbone.patch_embed.proj.weight.shape
+    embedding = next((tensor.shape for tensor in weights.values() if tensor.ndim == 4), None)
+    if embedding != patches:
+        found = f"is {tuple(embedding)}, not {tuple(patches)}" if embedding else "is missing"
+        raise _refusal(path, name, f"the patch embedding {found}")
+    try:
+        if any(re.search(r"(^|\.)encoder\.layers?\.0\.", key) for key in weights):
+            weights = _from_transformers(weights)
+        weights = checkpoint_filter_fn(weights, backbone)
+    except (KeyError, RuntimeError) as error:
+        raise _refusal(path, name, f"they cannot be converted ({error})") from error
+    return {key: tensor for key, tensor in weights.items() if backbone.num_classes or key[:5] != "head."}
+
+
+def read_weights(path: Path) -> Weights:
     try:
         with path.open("rb") as file:
             # By content, since the hub's cache and people both rename files: a length, then JSON.

@@ -1,10 +1,8 @@
 """A run's folder: where it lies, what it holds, and who may write to it."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +11,10 @@ from filelock import FileLock, Timeout
 
 from carom.errors import InputError
 from carom.records.files import read_json, write_json
+from carom.records.identity import digest
 
 DATA_FORMAT = 1
+FAILURE_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,8 @@ class RunFolder:
     @classmethod
     def of(cls, root: Path, settings: dict[str, Any]) -> "RunFolder":
         """root/dataset/arch/method/test_domain/seed-hash. Equal settings share it, so a rerun resumes."""
-        digest = hashlib.sha256(json.dumps(_canonical(settings), sort_keys=True).encode()).hexdigest()
         names = (_path_part(settings[key]) for key in ("dataset", "arch", "method", "test_domain"))
-        return cls(root.joinpath(*names, f"seed{settings['seed']}-{digest[:10]}"))
+        return cls(root.joinpath(*names, f"seed{settings['seed']}-{digest(settings)}"))
 
     @property
     def config(self) -> Path:
@@ -39,6 +38,25 @@ class RunFolder:
     @property
     def result(self) -> Path:
         return self.path / "result.json"
+
+    @property
+    def confusion(self) -> Path:
+        return self.path / "confusion.csv"
+
+    @property
+    def failure(self) -> Path:
+        return self.path / "failure.json"
+
+    @property
+    def state(self) -> str:
+        if self.result.exists():
+            return "finished"
+        return "failed" if self.failure.exists() else "unfinished" if self.path.exists() else "not started"
+
+    def neighbours(self) -> list["RunFolder"]:
+        """The finished runs of any method with this one's dataset, backbone and held-out domain."""
+        found = self.path.parents[2].glob(f"*/{self.path.parent.name}/*/result.json")
+        return [RunFolder(path.parent) for path in sorted(found)]
 
     def checkpoint(self, stage: str) -> Path:
         return self.path / f"{stage}.ckpt"
@@ -60,6 +78,18 @@ class RunFolder:
         finally:
             lock.release()
 
+    @contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """Lets a report tell a run that failed from one that was stopped."""
+        self.failure.unlink(missing_ok=True)
+        try:
+            yield
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            with suppress(OSError):
+                write_json(self.failure, {"format": FAILURE_FORMAT, "error": cause})
+            raise
+
     def bind_data(self, record: dict[str, Any]) -> None:
         """Records the data that the run uses, and refuses to go on with a run made from other data."""
         path = self.path / "data.json"
@@ -75,13 +105,6 @@ class RunFolder:
                 "Pass another output_dir or dataset.name to keep it, or delete its folder to start again."
             )
         write_json(path, {"format": DATA_FORMAT, **record})
-
-
-def _canonical(value: Any) -> Any:
-    """h=1 and h=1.0 are one setting."""
-    if isinstance(value, dict):
-        return {key: _canonical(item) for key, item in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _path_part(name: str) -> str:

@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from carom.records.files import write_bytes
+from carom.records.selection import Candidate
 
 FORMAT = 1
 
@@ -15,10 +16,19 @@ TUNING = "tuning"
 BILLIARD = "billiard"
 
 SOURCE_ACCURACY = "source_out_accuracy"
+SOURCE_LOSS = "source_out_loss"
 
 
 def out_accuracy(domain: str) -> str:
     return f"out_accuracy/{domain}"
+
+
+def row(stage: str, step: int, values: Row, candidate: Candidate | None, held_out: Iterable[str]) -> Row:
+    cells: Row = {"stage": stage, "step": step, **values}
+    if candidate is not None:
+        cells[SOURCE_ACCURACY] = candidate.source_accuracy(*held_out)
+        cells |= {out_accuracy(name): value for name, value in candidate.out_accuracy.items()}
+    return cells
 
 
 def write_metrics(path: Path, rows: Sequence[Row]) -> None:

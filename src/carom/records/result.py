@@ -1,6 +1,6 @@
 """result.json: everything that a finished run found. docs/runs.md describes each key."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Result:
     data: dict[str, Any]
     cost: dict[str, Any]
     versions: dict[str, str]
+    averaging: dict[str, Any] = field(default_factory=dict)
 
 
 def write_result(path: Path, result: Result) -> None:

@@ -4,29 +4,41 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+# The rules that one run can apply. leave_one_out needs its paired runs too.
 RULES = ("source_val", "target_last", "target_best")
 
 
 @dataclass
 class Candidate:
-    """A model that a rule may choose. Only chosen ones are scored on the target's in split."""
+    """A model that a rule may choose. Only chosen ones need be scored on the target's in split."""
 
     stage: str
     step: int
     out_accuracy: dict[str, float]
     target_in_accuracy: float | None = None
+    val_in_accuracy: float | None = None
 
-    def source_accuracy(self, test_domain: str) -> float:
-        return fmean(value for domain, value in self.out_accuracy.items() if domain != test_domain)
+    def source_accuracy(self, *held_out: str | None) -> float:
+        return fmean(value for domain, value in self.out_accuracy.items() if domain not in held_out)
 
 
-def select(rule: str, candidates: Sequence[Candidate], test_domain: str) -> int:
-    """The position of the rule's choice among one run's candidates. Ties go to the earliest."""
+def select(
+    rule: str, candidates: Sequence[Candidate], test_domain: str, val_domain: str | None = None
+) -> int:
+    """The position of the rule's choice among one run's candidates."""
     if rule == "target_last":
         return len(candidates) - 1
-    score = {
-        "source_val": lambda candidate: candidate.source_accuracy(test_domain),
-        "target_best": lambda candidate: candidate.out_accuracy[test_domain],
-    }[rule]
+    return best([validation(rule, candidate, test_domain, val_domain) for candidate in candidates])
+
+
+def validation(rule: str, candidate: Candidate, test_domain: str, val_domain: str | None = None) -> float:
+    """What the rule compares candidates and settings by."""
+    if rule == "source_val":
+        return candidate.source_accuracy(test_domain, val_domain)
+    return candidate.out_accuracy[test_domain]
+
+
+def best(scores: Sequence[float]) -> int:
+    """The position of the highest, and the earliest of a tie."""
     # Rounded, because means of different fractions can be equal and yet differ in their last bit.
-    return max(range(len(candidates)), key=lambda place: round(score(candidates[place]), 12))
+    return max(range(len(scores)), key=lambda place: round(scores[place], 12))

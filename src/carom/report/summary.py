@@ -18,11 +18,16 @@ _FOOTNOTE = (
 def summarise(results: Sequence[Result]) -> str:
     """One table for each set of runs that differ in the held-out domain alone, so that no mean mixes more."""
     groups: dict[str, dict[str, Result]] = {}
+    paired = [result for result in results if result.val_domain is not None]
+    if note := [f"{len(paired)} runs for leave_one_out, which held out two domains, are not shown."] * (
+        0 < len(paired) < len(results)
+    ):
+        results = [result for result in results if result.val_domain is None]
     for result in results:
         key = json.dumps([_shared(result), result.data["fingerprint"]], sort_keys=True)
         groups.setdefault(key, {})[result.test_domain] = result
     tables = [_table(list(group.values()), results) for group in groups.values()]
-    return "\n\n".join([*tables, _FOOTNOTE])
+    return "\n\n".join([*tables, *note, _FOOTNOTE])
 
 
 def _shared(result: Result) -> dict[str, Any]:
@@ -35,7 +40,7 @@ def _title(result: Result, everything: Sequence[Result]) -> str:
         r for r in everything if (r.dataset, r.arch, r.method) == (result.dataset, result.arch, result.method)
     ]
     varied = [key for key, value in _shared(result).items() if any(r.settings.get(key) != value for r in kin)]
-    shown = dict.fromkeys([*_ALWAYS_SHOWN, *varied])
+    shown = dict.fromkeys([*_ALWAYS_SHOWN, *["val_domain"] * (result.val_domain is not None), *varied])
     random = " (random weights)" if result.settings["arch.pretrained"] is False else ""
     return " ".join(f"{key}={result.settings[key]}" for key in shown) + random
 

@@ -16,6 +16,7 @@ from carom.geometry.trajectory import Trajectory, from_state, to_state
 from carom.progress import progress_bar
 from carom.records import metrics
 from carom.training.data import RunData
+from carom.training.memory import require_room_for_basis
 from carom.training.scoreboard import Scoreboard
 from carom.training.stage import Stage
 from carom.training.tracking import Tracker
@@ -62,7 +63,7 @@ class BilliardModule(Stage):
         return self.bounce.trajectory
 
     def run(self, device: torch.device) -> None:
-        self.fit(device, self.billiard.bounces, "32-true")
+        self.fit(device, self.billiard.bounces)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.bounce
@@ -74,21 +75,18 @@ class BilliardModule(Stage):
     def on_fit_start(self) -> None:
         if self.rows:
             return
-        candidate, start = self.warmup.choice("source_val")
-        self.flat.load(start)
+        require_room_for_basis(self.flat, self.billiard.K)
+        self.flat.load(self.scoreboard.start_from(self.warmup))
         with progress_bar("Krylov basis", "vectors", self.billiard.K) as bar:
             self.bounce.trajectory = launch(self.bounce.objective, self.billiard, on_vector=bar.update)
-        self.record(0, {"loss": self.trajectory.table.start_loss}, self.scoreboard.enter(0, start, candidate))
+        self.record(0, {"loss": self.trajectory.table.start_loss}, self.scoreboard.candidates[0])
         self.save()
 
     def on_train_start(self) -> None:
         self.bar = progress_bar("billiard", "bounces", self.billiard.bounces, len(self.trajectory))
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
-        if self.trajectory.status is Status.ROLLING:
-            return None
-        self.trainer.should_stop = True
-        return -1
+        return self.halt_if(self.trajectory.status is not Status.ROLLING)
 
     def training_step(self, batch: int, batch_idx: int) -> None:
         optimizer: Any = self.optimizers()

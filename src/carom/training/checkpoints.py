@@ -1,6 +1,5 @@
 """Lightning's checkpoints, written whole or not at all, and read without running any pickled code."""
 
-import io
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +7,19 @@ import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from carom.errors import InputError
-from carom.records.files import require_format, write_bytes
+from carom.records.files import replacing, require_format
 
 FORMAT = 1
 
 
 class Checkpoints(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        # Through memory, because torch's writer reports a full disk as an obscure RuntimeError.
-        content = io.BytesIO()
-        torch.save({**checkpoint, "format": FORMAT}, content)
-        write_bytes(Path(path), content.getvalue())
+        with replacing(Path(path)) as file:
+            try:
+                torch.save({**checkpoint, "format": FORMAT}, file)
+            except RuntimeError as error:
+                # torch's writer hides a full disk behind an error of its own.
+                raise (error.__context__ if isinstance(error.__context__, OSError) else error) from None
 
     def load_checkpoint(
         self, path: Any, map_location: Any = None, weights_only: Any = True

@@ -46,7 +46,9 @@ class RunData:
         self.workers = workers
         source, schedule = settings.source, settings.schedule
         self.catalog = source.catalog()
-        whole = partition(self.catalog, settings.test_domain, settings.seed, schedule.max_images)
+        whole = partition(
+            self.catalog, settings.test_domain, settings.seed, schedule.max_images, settings.val_domain
+        )
         self.findings = Findings(
             self.catalog, scan([(p.domain, p.used) for p in whole.domains], source.cache)
         )
@@ -69,11 +71,15 @@ class RunData:
             for part in self.partition.domains
         ]
         self.out_splits = {part.domain.name: self._fixed([(part, out)]) for part, out in self._selected_on}
-        self.target_in = self._fixed([(self.partition.target, self.partition.target.in_split)])
+        held_out = filter(None, (self.partition.target, self.partition.val))
+        self.held_out_in = {part.domain.name: self._fixed([(part, part.in_split)]) for part in held_out}
+        self.source_splits = {
+            name: out for name, out in self.out_splits.items() if name not in self.held_out_in
+        }
 
     def plan_cache(self) -> None:
         """The images that are read most often get the cache's room first."""
-        passes = (self.sample.batches, *self.out_splits.values(), self.target_in)
+        passes = (self.sample.batches, *self.out_splits.values(), *self.held_out_in.values())
         self._pixels.admit([part for batches in passes for part in batches.parts])
 
     def notes(self) -> list[str]:

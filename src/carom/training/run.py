@@ -1,29 +1,29 @@
 """One run from top to bottom: data, model, tuning, billiard, scores, result."""
 
-import json
 import logging
 import platform
 import time
+from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 
-import safetensors.torch
 import torch
 
+from carom.geometry.flat import FlatModel
 from carom.geometry.status import Status
 from carom.models.backbone import build_backbone
 from carom.models.classifier import Classifier
+from carom.models.text import text_head
 from carom.records.files import write_bytes
+from carom.records.metrics import BILLIARD
 from carom.records.result import Result, read_result, write_result
-from carom.records.selection import RULES
 from carom.training.billiard import BilliardModule
 from carom.training.data import RunData
 from carom.training.devices import choose_device, choose_workers
-from carom.training.scoreboard import Scoreboard
+from carom.training.memory import peak_memory, require_room_for_basis, reset_peak_memory
+from carom.training.selected import save_selected
 from carom.training.settings import RunSettings
+from carom.training.start import tune
 from carom.training.tracking import Tracker, tracking
-from carom.training.tuning import TuningModule
-
-MODEL_FORMAT = 1
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 def run(settings: RunSettings, config_text: str) -> Result:
     """Does what is left of the run in its folder: all of it, the rest after a checkpoint, or nothing."""
     device = choose_device(settings.hardware)
+    reset_peak_memory(device)
     data = RunData(settings, choose_workers(settings.hardware, device))
     classes, images = data.catalog.classes, sum(map(len, data.catalog.domains))
     some = ", ".join(classes[:5]) + ", ..." * (len(classes) > 5)
@@ -45,53 +46,61 @@ def run(settings: RunSettings, config_text: str) -> Result:
         if folder.result.exists():
             log.info("This run is already finished.")
             return read_result(folder.result)
-        data.plan_cache()
-        model = build_model(settings, len(classes)).to(device)
-        write_bytes(folder.config, config_text.encode())
-        with tracking(settings) as tracker:
-            result = _train(model, data, tracker, device)
-            write_result(folder.result, result)
-            tracker.conclude(result)
+        with folder.noting_failure():
+            data.plan_cache()
+            model = build_model(settings, classes).to(device)
+            write_bytes(folder.config, config_text.encode())
+            with tracking(settings) as tracker:
+                result = _train(model, data, tracker, device)
+                write_result(folder.result, result)
+                tracker.conclude(result)
     return result
 
 
-def build_model(settings: RunSettings, classes: int) -> Classifier:
+def build_model(settings: RunSettings, classes: Sequence[str]) -> Classifier:
     backbone = build_backbone(settings.arch, settings.weights)
     # Seeded here, so that neither earlier jobs of a sweep nor the method changes the start.
     torch.manual_seed(settings.seed)
-    return Classifier(backbone, settings.tuning.tokens, classes)
+    model = Classifier(backbone, settings.tuning, len(classes))
+    if (template := settings.tuning.template) is not None:
+        model.head.weight.data.copy_(text_head(settings.arch, settings.text_weights, classes, template))
+    return model
 
 
 def _train(model: Classifier, data: RunData, tracker: Tracker, device: torch.device) -> Result:
-    settings = data.settings
-    tuning = TuningModule(model, data, tracker)
+    settings, flat = data.settings, FlatModel(model)
     weights = "RANDOM weights" if settings.weights is None else "pretrained"
     log.info(
         f"{settings.arch.name} ({weights}) at {settings.arch.image_size} pixels on {device}, "
-        f"with {sum(tuning.flat.sizes):,} trainable parameters."
+        f"with {sum(flat.sizes):,} trainable parameters."
     )
-    tuning.run(device)
+    if settings.billiard and not settings.folder.checkpoint(BILLIARD).exists():
+        # Checked again before the basis is built, but by then the warm-up is spent.
+        require_room_for_basis(flat, settings.billiard.K)
+    tuned = tune(model, data, tracker, device)
+    clock = time.perf_counter()
+    tuned_accuracy = tuned.scoreboard.score_on_target()
+    scoring_seconds = time.perf_counter() - clock
 
     billiard = None
     if settings.billiard is not None:
-        billiard = BilliardModule(model, data, tracker, settings.billiard, tuning.scoreboard)
+        billiard = BilliardModule(model, data, tracker, settings.billiard, tuned.scoreboard)
         billiard.run(device)
         if billiard.trajectory.status is not Status.COMPLETE:
             ending = billiard.trajectory.status.meaning
             made = f"{len(billiard.trajectory)} of {settings.billiard.bounces}"
             log.warning(f"The billiard ended early, at {made} bounces: {ending}.")
+        # A checkpoint may hold θ₀ from before it was scored.
+        billiard.scoreboard.candidates[0].target_in_accuracy = tuned_accuracy["source_val"]
 
     clock = time.perf_counter()
-    tuned_accuracy = tuning.scoreboard.score_on_target()
-    final = (billiard or tuning).scoreboard
-    if billiard:
-        final.candidates[0].target_in_accuracy = tuned_accuracy["source_val"]
+    final = (billiard or tuned).scoreboard
     target_accuracy = final.score_on_target()
-    _save_selected(final, data)
+    save_selected(final)
     seconds = {
-        "tuning_seconds": tuning.seconds,
+        "tuning_seconds": tuned.seconds,
         "billiard_seconds": billiard.seconds if billiard else 0.0,
-        "scoring_seconds": time.perf_counter() - clock,
+        "scoring_seconds": scoring_seconds + time.perf_counter() - clock,
     }
 
     return Result(
@@ -100,41 +109,29 @@ def _train(model: Classifier, data: RunData, tracker: Tracker, device: torch.dev
         method=settings.method,
         test_domain=settings.test_domain,
         seed=settings.seed,
-        warmup=settings.minibatch.name if billiard else None,
-        val_domain=None,
+        warmup=settings.tuner.name if billiard else None,
+        val_domain=settings.val_domain,
         settings=settings.identity(),
         uses_target="none",
         target_accuracy=target_accuracy,
         candidates=final.candidates,
         warmup_accuracy=tuned_accuracy if billiard else None,
-        warmup_candidates=tuning.scoreboard.candidates if billiard else [],
+        warmup_candidates=tuned.scoreboard.candidates if billiard else [],
         billiard=billiard.summary() if billiard else None,
         data=data.summary(),
         cost={
             "loss_passes": billiard.trajectory.loss_passes if billiard else 0,
             "gradient_passes": billiard.trajectory.gradient_passes if billiard else 0,
+            "batch_loss_passes": tuned.passes.loss,
+            "batch_gradient_passes": tuned.passes.gradient,
+            "peak_memory_bytes": max(peak_memory(device), tuned.peak_memory, (billiard or tuned).peak_memory),
             "seconds": sum(seconds.values()),
             **seconds,
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         },
         versions=_versions(),
+        averaging=tuned.averaging,
     )
-
-
-def _save_selected(scoreboard: Scoreboard, data: RunData) -> None:
-    for rule in RULES:
-        candidate, point = scoreboard.choice(rule)
-        tensors = {name: piece.cpu().clone() for name, piece in scoreboard.model.split(point).items()}
-        metadata = {
-            # Not "format", which safetensors' readers take for the name of a framework.
-            "carom_format": str(MODEL_FORMAT),
-            "rule": rule,
-            "stage": candidate.stage,
-            "step": str(candidate.step),
-            "classes": json.dumps(data.catalog.classes),
-            "settings": json.dumps(data.settings.identity()),
-        }
-        write_bytes(data.settings.folder.selected(rule), safetensors.torch.save(tensors, metadata))
 
 
 def _versions() -> dict[str, str]:

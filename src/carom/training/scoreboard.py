@@ -1,17 +1,15 @@
 """A stage's candidates, and the parameters of those that a selection rule chooses."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from statistics import fmean
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from carom.data.batches import FixedBatches
 from carom.geometry.flat import FlatModel
-from carom.geometry.measuring import measuring
-from carom.progress import progress_bar
 from carom.records.selection import RULES, Candidate, select
 from carom.training.data import RunData
+from carom.training.scoring import score
 
 
 class Scoreboard:
@@ -19,52 +17,74 @@ class Scoreboard:
         self.stage = stage
         self.model = model
         self.data = data
-        self.test_domain = data.settings.test_domain
+        self.settings = data.settings
         self.candidates: list[Candidate] = []
         self._points: dict[int, Tensor] = {}
+        self._predictions: dict[int, Tensor] = {}
 
-    def enter(self, step: int, point: Tensor, known: Candidate | None = None) -> Candidate:
-        """Scores a point on every out split, unless it is a `known` candidate of an earlier stage."""
-        scores = dict(known.out_accuracy) if known else self._accuracies(point, self.data.out_splits)
-        self._points[len(self.candidates)] = point.detach().cpu()
-        self.candidates.append(Candidate(self.stage, step, scores))
-        chosen = {select(rule, self.candidates, self.test_domain) for rule in RULES}
-        self._points = {place: self._points[place] for place in sorted(chosen)}
+    def enter(self, step: int, point: Tensor) -> Candidate:
+        """Scores a point on every out split. For leave_one_out, any candidate may be chosen later."""
+        scores = score(self.model, point, self.data.out_splits, "validating")
+        self._add(
+            Candidate(self.stage, step, {name: found.accuracy for name, found in scores.items()}), point
+        )
+        if self.settings.scores_every_candidate:
+            self._score_held_out(len(self.candidates) - 1, point)
         return self.candidates[-1]
 
+    def start_from(self, earlier: "Scoreboard") -> Tensor:
+        """Enters another stage's `source_val` choice as step 0, with what is known of it."""
+        place = earlier._select("source_val")
+        self._add(replace(earlier.candidates[place], stage=self.stage, step=0), earlier._points[place])
+        if place in earlier._predictions:
+            self._predictions[0] = earlier._predictions[place]
+        return earlier._points[place]
+
+    def source_validation(self, point: Tensor) -> tuple[float, float]:
+        """The mean over sources of their out splits' accuracy and loss."""
+        scores = score(self.model, point, self.data.source_splits, "validating").values()
+        return fmean(found.accuracy for found in scores), fmean(found.loss for found in scores)
+
     def choice(self, rule: str) -> tuple[Candidate, Tensor]:
-        place = select(rule, self.candidates, self.test_domain)
+        place = self._select(rule)
         return self.candidates[place], self._points[place]
 
+    def target_predictions(self, rule: str) -> Tensor:
+        place = self._select(rule)
+        if place not in self._predictions:
+            self._score_held_out(place, self._points[place])
+        return self._predictions[place]
+
     def score_on_target(self) -> dict[str, float]:
-        """Each rule's accuracy on the target's in split, which is read only once the choices are made."""
+        """Each rule's accuracy on the target's in split, which no choice depends on."""
         accuracy = {}
         for rule in RULES:
-            candidate, point = self.choice(rule)
-            if candidate.target_in_accuracy is None:
-                name = f"{self.test_domain}, for {rule}"
-                candidate.target_in_accuracy = self._accuracies(point, {name: self.data.target_in})[name]
-            accuracy[rule] = candidate.target_in_accuracy
+            self.target_predictions(rule)
+            found = self.choice(rule)[0].target_in_accuracy
+            assert found is not None
+            accuracy[rule] = found
         return accuracy
 
     def state_dict(self) -> dict[str, Any]:
-        return {"candidates": [asdict(candidate) for candidate in self.candidates], "points": self._points}
+        candidates = [asdict(candidate) for candidate in self.candidates]
+        return {"candidates": candidates, "points": self._points, "predictions": self._predictions}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.candidates = [Candidate(**candidate) for candidate in state["candidates"]]
-        self._points = state["points"]
+        self._points, self._predictions = state["points"], state.get("predictions", {})
 
-    @torch.no_grad()
-    def _accuracies(self, point: Tensor, splits: dict[str, FixedBatches]) -> dict[str, float]:
-        device = self.model.device
-        point, accuracies = point.to(device), {}
-        total = sum(split.images for split in splits.values())
-        title = "validating" if len(splits) > 1 else f"scoring {next(iter(splits))}"
-        with measuring(self.model.model, device), progress_bar(title, "images", total, brief=True) as bar:
-            for name, split in splits.items():
-                correct = torch.zeros((), dtype=torch.int64, device=device)
-                for images, labels in split:
-                    correct += (self.model(point, images.to(device)).argmax(1) == labels.to(device)).sum()
-                    bar.update(len(labels))
-                accuracies[name] = int(correct) / split.images
-        return accuracies
+    def _select(self, rule: str) -> int:
+        return select(rule, self.candidates, self.settings.test_domain, self.settings.val_domain)
+
+    def _add(self, candidate: Candidate, point: Tensor) -> None:
+        self._points[len(self.candidates)] = point.detach().cpu()
+        self.candidates.append(candidate)
+        chosen = set(map(self._select, RULES))
+        self._points = {place: kept for place, kept in self._points.items() if place in chosen}
+        self._predictions = {place: kept for place, kept in self._predictions.items() if place in chosen}
+
+    def _score_held_out(self, place: int, point: Tensor) -> None:
+        candidate, splits = self.candidates[place], self.data.held_out_in
+        target, *val = score(self.model, point, splits, f"scoring {' and '.join(splits)}").values()
+        candidate.target_in_accuracy, self._predictions[place] = target.accuracy, target.predictions
+        candidate.val_in_accuracy = val[0].accuracy if val else None

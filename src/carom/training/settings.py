@@ -7,22 +7,13 @@ from typing import Any
 from carom.data.source import DataSource
 from carom.errors import InputError, require_choice, require_flag, require_integer, require_positive
 from carom.geometry.settings import BilliardSettings
+from carom.methods.diwa import DiWA
 from carom.methods.interface import Method
-from carom.models.architecture import Architecture
+from carom.methods.zero_shot import ZeroShot
+from carom.models.architecture import Architecture, Tuning
 from carom.models.locate import weights_digest
 from carom.records.folder import RunFolder
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """Which parameters are trained."""
-
-    name: str
-    tokens: int
-
-    def __post_init__(self) -> None:
-        require_choice("tuning.name", self.name, ("deep",))
-        require_integer("tuning.tokens", self.tokens, least=1)
+from carom.records.members import Member
 
 
 @dataclass(frozen=True)
@@ -76,25 +67,28 @@ class WandbSettings:
 
 @dataclass(frozen=True)
 class NamedMethod:
-    """A minibatch method, with the name and the arguments that its config gave it."""
+    """A method, with the name and the arguments that its config gave it."""
 
     name: str
-    rule: Method
+    rule: Method | DiWA | ZeroShot
     arguments: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class RunSettings:
-    """`minibatch` is the run's method or, when there is a `billiard`, its warm-up."""
+    """`tuner` is the run's method or, when there is a `billiard`, its warm-up. `members` are DiWA's."""
 
     source: DataSource
     test_domain: str
+    val_domain: str | None
+    leave_one_out: bool
     seed: int
     arch: Architecture
     weights: Path | None
+    text_weights: Path | None
     tuning: Tuning
     method: str
-    minibatch: NamedMethod
+    tuner: NamedMethod
     schedule: Schedule
     billiard: BilliardSettings | None
     sample_size: int
@@ -102,6 +96,7 @@ class RunSettings:
     wandb: WandbSettings | None
     output_dir: Path
     cache_gb: float
+    members: tuple[Member, ...] = ()
 
     def __post_init__(self) -> None:
         require_integer("seed", self.seed, least=0)
@@ -109,6 +104,20 @@ class RunSettings:
             raise InputError(f"seed must be below 2**32, not {self.seed}.")
         require_integer("sample_size", self.sample_size, least=1)
         require_positive("cache_gb", self.cache_gb, or_zero=True)
+        require_flag("leave_one_out", self.leave_one_out)
+        if self.schedule.batch_size < (least := getattr(self.tuner.rule, "least_batch_size", 1)):
+            raise InputError(f"{self.tuner.name} needs a batch_size of at least {least}.")
+        if self.val_domain == self.test_domain:
+            raise InputError(f"val_domain and test_domain are both {self.test_domain}. Name another.")
+        if self.scores_every_candidate and len(self.source.domain_names()) < 3:
+            raise InputError(
+                f"val_domain and leave_one_out hold out two domains, and {self.source.name} has no third to "
+                "train on."
+            )
+
+    @property
+    def scores_every_candidate(self) -> bool:
+        return self.leave_one_out or self.val_domain is not None
 
     @property
     def folder(self) -> RunFolder:
@@ -134,13 +143,24 @@ class RunSettings:
             "arch.projection": arch.projection,
             **{f"arch.options.{key}": value for key, value in arch.options.items()},
             "tuning": self.tuning.name,
-            "tuning.tokens": self.tuning.tokens,
+            **({"tuning.tokens": self.tuning.tokens} if self.tuning.prompted else {}),
             "method": self.method,
-            role: self.minibatch.name,
-            **{f"{role}.{key}": value for key, value in self.minibatch.arguments.items()},
+            role: self.tuner.name,
+            **{f"{role}.{key}": value for key, value in self.tuner.arguments.items()},
             **asdict(self.schedule),
             "trainer.precision": self.hardware.precision,
         }
+        if not isinstance(self.tuner.rule, Method):
+            for key in ("dataset.flip", "steps", "batch_size", "lr", "eval_every", "trainer.precision"):
+                del identity[key]
+        if self.members:
+            identity["method.members"] = sorted(member.setting for member in self.members)
+        if self.tuning.template is not None:
+            identity |= {"head_init": "text", "template": self.tuning.template}
+        if self.val_domain is not None:
+            identity["val_domain"] = self.val_domain
+        elif self.leave_one_out:
+            identity["leave_one_out"] = True
         for key in ("domains", "aliases", "class_map", "skip_unreadable"):
             if value := getattr(self.source, key):
                 identity[f"dataset.{key}"] = value

@@ -16,6 +16,7 @@ from carom.records import metrics
 from carom.records.selection import Candidate
 from carom.training.checkpoints import Checkpoints
 from carom.training.data import RunData
+from carom.training.memory import peak_memory
 from carom.training.scoreboard import Scoreboard
 from carom.training.tracking import Tracker
 
@@ -38,6 +39,7 @@ class Stage(LightningModule):
         self.checkpoint_path = data.settings.folder.checkpoint(name)
         self.rows: list[metrics.Row] = []
         self.seconds = 0.0
+        self.peak_memory = 0
         self.bar: tqdm | None = None
         self._clock = time.perf_counter()
 
@@ -45,12 +47,11 @@ class Stage(LightningModule):
     def flat(self) -> FlatModel:
         return self.scoreboard.model
 
-    def fit(self, device: torch.device, steps: int, precision: Any) -> None:
+    def fit(self, device: torch.device, steps: int) -> None:
         """Runs the stage, or what its checkpoint says is left of it."""
         trainer = Trainer(
             accelerator=device.type,
             devices=[device.index] if device.type == "cuda" else 1,
-            precision=precision,
             max_steps=steps,
             max_epochs=-1,
             logger=False,
@@ -73,12 +74,14 @@ class Stage(LightningModule):
         self.model.to(device)
 
     def record(self, step: int, values: metrics.Row, candidate: Candidate | None) -> None:
-        row: metrics.Row = {"stage": self.name, "step": step, **values}
-        if candidate is not None:
-            row[metrics.SOURCE_ACCURACY] = candidate.source_accuracy(self.settings.test_domain)
-            row |= {metrics.out_accuracy(name): value for name, value in candidate.out_accuracy.items()}
+        row = metrics.row(self.name, step, values, candidate, self.data.held_out_in)
         self.rows.append(row)
         self.tracker.log(row)
+
+    def halt_if(self, done: bool) -> int | None:
+        """What `on_train_batch_start` returns to end the stage before its last step."""
+        self.trainer.should_stop = done
+        return -1 if done else None
 
     def save(self) -> None:
         self.trainer.save_checkpoint(self.checkpoint_path)
@@ -89,10 +92,12 @@ class Stage(LightningModule):
         self.seconds, self._clock = self.seconds + now - self._clock, now
         checkpoint["state_dict"] = {f"model.{name}": p.detach() for name, p in self.flat.trainable.items()}
         checkpoint |= {"scoreboard": self.scoreboard.state_dict(), "rows": self.rows, "seconds": self.seconds}
+        checkpoint["peak_memory"] = max(self.peak_memory, peak_memory(self.flat.device))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.scoreboard.load_state_dict(checkpoint["scoreboard"])
         self.rows, self.seconds = checkpoint["rows"], checkpoint["seconds"]
+        self.peak_memory = checkpoint.get("peak_memory", 0)
         log.info(f"Resuming {self.name} after step {self.rows[-1]['step']}.")
         for row in self.rows:
             self.tracker.log(row)

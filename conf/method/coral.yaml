@@ -1,0 +1,3 @@
+name: coral
+_target_: carom.methods.coral.CORAL
+gamma: 1.0

@@ -1,0 +1,2 @@
+# The number of walls.
+bounces: [5, 10, 20, 40]

@@ -1,0 +1,5 @@
+# @package _global_
+# Every parameter, at a rate that does not wreck pretrained ones.
+tuning:
+  name: full
+lr: ${oc.select:arch.full_lr,0.00001}

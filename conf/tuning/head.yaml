@@ -1,0 +1,2 @@
+# A linear head alone.
+name: head

@@ -1,0 +1,2 @@
+# The scales and shifts of the normalisation layers, and a linear head.
+name: norm

@@ -1,0 +1,112 @@
+"""From a sweep's overrides to its jobs: named grids, held-out domains and paired runs, all checked first."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from omegaconf import DictConfig
+
+from carom.cli.datasets import Datasets
+from carom.cli.hydra_app import text_override
+from carom.cli.plan import plan_run, require_members, with_members
+from carom.cli.sections import plain
+from carom.errors import InputError
+from carom.methods.diwa import DiWA
+from carom.progress import progress_bar
+from carom.records.identity import start_of
+from carom.records.plans import write_plan
+from carom.training.settings import RunSettings
+
+Compose = Callable[[list[str]], DictConfig]
+
+
+class Job(NamedTuple):
+    overrides: list[str]
+    settings: RunSettings
+
+    @property
+    def averages(self) -> bool:
+        return isinstance(self.settings.tuner.rule, DiWA)
+
+
+def plan_sweep(grid: Sequence[list[str]], compose: Compose, datasets: Datasets) -> list[Job]:
+    """A mistake in the last job should not surface hours after the first began."""
+    points = [point for typed in grid for point in _named_grid(typed, compose)]
+    jobs: dict[Path, Job] = {}
+    with progress_bar("planning", "settings", len(points), brief=True) as bar:
+        for point in points:
+            for job in _hold_out_each(point, compose(point), datasets):
+                # Settings that a method passes over, such as K for ERM, would repeat its job.
+                first = jobs.setdefault(job.settings.folder.path, job).settings.source
+                source = job.settings.source
+                if (first.root, first.layout) != (source.root, source.layout):
+                    raise InputError(
+                        f"The datasets in {first.root} and {source.root} are both named {source.name!r}, so "
+                        "their runs would share folders. Sweep each by itself, with its own dataset.name."
+                    )
+            bar.update()
+    # DiWA comes after the runs that it averages.
+    ordered = sorted(jobs.values(), key=lambda job: job.averages)
+    for job in ordered:
+        if job.averages and len(job.settings.members) + _members_to_come(job.settings, ordered) < 2:
+            require_members(job.settings)
+    return ordered
+
+
+def record_plans(jobs: Sequence[Job], overrides: Sequence[str]) -> None:
+    # DiWA's folder is named after its members, so it is not known yet.
+    runs = [job.settings for job in jobs if not job.averages]
+    for root in {run.output_dir for run in runs}:
+        write_plan(root, overrides, [run.folder for run in runs if run.output_dir == root])
+
+
+def describe(jobs: Sequence[Job], datasets: Datasets) -> str:
+    """A dry run's listing. Each job shows the overrides that set it apart."""
+    shared = set.intersection(*(set(job.overrides) for job in jobs)) if len(jobs) > 1 else set()
+    states = [job.settings.folder.state for job in jobs]
+    apart = [" ".join(override for override in job.overrides if override not in shared) for job in jobs]
+    lines = [f"{n + 1:>{len(str(len(jobs)))}}  {states[n]:<11}  {apart[n]}" for n in range(len(jobs))]
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
+    total = f"{len(jobs)} job{'s' * (len(jobs) > 1)}: {counts}. Nothing was run."
+    return "\n".join([*lines, "", total, *datasets.outlook()])
+
+
+def _named_grid(typed: list[str], compose: Compose) -> list[list[str]]:
+    """A key that the user has set keeps the user's values."""
+    if not any(override.startswith("sweep=") for override in typed):
+        return [typed]
+    config, given = compose(typed), {override.partition("=")[0] for override in typed}
+    grid = {key: values for key, values in plain(config, "sweep").items() if key not in given}
+    if wrong := [key for key, values in grid.items() if not isinstance(values, list) or not values]:
+        raise InputError(f"sweep.{wrong[0]} must be a list of values, as in 'sweep.{wrong[0]}=[1,2]'.")
+    choices = [[f"{key}={'null' if value is None else value}" for value in grid[key]] for key in grid]
+    return [[*point, *typed] for point in itertools.product(*choices)]
+
+
+def _hold_out_each(point: list[str], config: DictConfig, datasets: Datasets) -> Iterator[Job]:
+    settings = plan_run(config, datasets)
+    names = settings.source.domain_names()
+    rest = [override for override in point if not override.startswith(("test_domain=", "val_domain="))]
+    targets = [name for name in names if name != settings.val_domain]
+    for target in targets if config.test_domain is None else [settings.test_domain]:
+        pairs = [(target, settings.val_domain)]
+        if settings.leave_one_out and settings.val_domain is None:
+            # A paired run scores both its held-out domains, so one serves either as the target.
+            others = [sorted((target, other), key=names.index) for other in names if other != target]
+            pairs += [(first, second) for first, second in others]
+        for test, val in pairs:
+            held_out = [
+                text_override("test_domain", test),
+                *([text_override("val_domain", val)] if val else []),
+            ]
+            yield Job([*rest, *held_out], with_members(replace(settings, test_domain=test, val_domain=val)))
+
+
+def _members_to_come(settings: RunSettings, jobs: Sequence[Job]) -> int:
+    assert isinstance(settings.tuner.rule, DiWA)
+    start, methods = start_of(settings.identity()), settings.tuner.rule.of
+    runs = [job.settings for job in jobs if job.settings.method in methods]
+    return sum(start_of(run.identity()) == start and run.folder.state != "finished" for run in runs)

@@ -1,0 +1,39 @@
+"""Deep CORAL (Sun and Saenko, 2016), between the source domains."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+from carom.errors import require_positive
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from carom.methods.interface import BatchLoss
+
+
+@dataclass(frozen=True)
+class CORAL:
+    """Steps with ∇(L + γ · the mean over pairs of domains of ‖μᵢ − μⱼ‖²/d + ‖Cᵢ − Cⱼ‖²/d²)."""
+
+    gamma: float
+    # An unbiased covariance needs two images.
+    least_batch_size = 2
+
+    def __post_init__(self) -> None:
+        require_positive("CORAL's gamma", self.gamma, or_zero=True)
+
+    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+        return batch.loss_and_gradient(point, self._penalty)
+
+    def _penalty(self, features: Tensor, _losses: Tensor) -> Tensor:
+        means = features.mean(dim=1, keepdim=True)
+        centred = features - means
+        covariances = centred.mT @ centred / (features.shape[1] - 1)
+        gaps = [
+            (means[i] - means[j]).square().mean() + (covariances[i] - covariances[j]).square().mean()
+            for i, j in combinations(range(len(features)), 2)
+        ]
+        return self.gamma * sum(gaps, features.new_zeros(())) / max(1, len(gaps))

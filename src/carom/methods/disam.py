@@ -1,0 +1,33 @@
+"""Domain-inspired sharpness-aware minimisation (Zhang et al., 2024)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from carom.errors import require_positive
+from carom.methods.sam import unit
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from carom.methods.interface import BatchLoss
+
+
+@dataclass(frozen=True)
+class DISAM:
+    """SAM, perturbed along ∇(L − weight·Var), with the population variance of the domains' losses."""
+
+    rho: float
+    weight: float
+
+    def __post_init__(self) -> None:
+        require_positive("DISAM's rho", self.rho, or_zero=True)
+        require_positive("DISAM's weight", self.weight, or_zero=True)
+
+    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+        loss, uphill = batch.loss_and_gradient(point, self._penalty)
+        return loss, batch.loss_and_gradient(point + self.rho * unit(uphill))[1]
+
+    def _penalty(self, _features: Tensor, losses: Tensor) -> Tensor:
+        return -self.weight * losses.var(correction=0)

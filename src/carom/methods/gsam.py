@@ -1,0 +1,32 @@
+"""Surrogate gap guided sharpness-aware minimisation (Zhuang et al., 2022)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from carom.errors import require_positive
+from carom.methods.sam import unit
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from carom.methods.interface import BatchLoss
+
+
+@dataclass(frozen=True)
+class GSAM:
+    """Steps with SAM's g_p minus α times the part of g orthogonal to it, which narrows L(θ_p) − L(θ)."""
+
+    rho: float
+    alpha: float
+
+    def __post_init__(self) -> None:
+        require_positive("GSAM's rho", self.rho, or_zero=True)
+        require_positive("GSAM's alpha", self.alpha, or_zero=True)
+
+    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+        loss, plain = batch.loss_and_gradient(point)
+        _, perturbed = batch.loss_and_gradient(point + self.rho * unit(plain))
+        along = unit(perturbed)
+        return loss, perturbed - self.alpha * (plain - (plain @ along) * along)

@@ -1,0 +1,26 @@
+"""Reading the safetensors files that carom writes."""
+
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from carom.errors import InputError
+
+
+def read_tensors(path: Path, newest_format: int) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors and the metadata."""
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if not (version := metadata.get("carom_format", "")).isdecimal():
+                raise InputError(f"{path} has no carom_format in its metadata, so carom did not write it.")
+            if int(version) > newest_format:
+                raise InputError(
+                    f"{path} has format {version}, and this carom reads up to {newest_format}. Upgrade carom."
+                )
+            return {name: file.get_tensor(name) for name in file.keys()}, metadata  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path} is not a whole safetensors file ({error}).") from error

@@ -1,0 +1,41 @@
+"""Which of a run's settings say what: its place in a sweep, its starting point, or how it was tuned."""
+
+import hashlib
+import json
+from typing import Any
+
+# They tell apart the runs of one setting. leave_one_out only scores more candidates.
+_PLACE = ("seed", "test_domain", "val_domain", "leave_one_out")
+_START = (
+    "dataset",
+    "arch",
+    "tuning",
+    "head_init",
+    "template",
+    "max_images",
+    "seed",
+    "test_domain",
+    "val_domain",
+)
+
+
+def digest(settings: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(_canonical(settings), sort_keys=True).encode()).hexdigest()[:10]
+
+
+def setting_of(settings: dict[str, Any]) -> dict[str, Any]:
+    """What is left to choose among, when seeds and held-out domains are set aside."""
+    return {key: value for key, value in settings.items() if key not in _PLACE}
+
+
+def start_of(settings: dict[str, Any]) -> dict[str, Any]:
+    """Runs that agree in these have the same initial parameters and the same split."""
+    keys = [key for key in settings if key.partition(".")[0] in _START and key != "dataset.flip"]
+    return {key: settings[key] for key in keys}
+
+
+def _canonical(value: Any) -> Any:
+    """h=1 and h=1.0 are one setting."""
+    if isinstance(value, dict):
+        return {key: _canonical(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,42 @@
+"""selected/RULE.safetensors: the trained tensors that each rule chose."""
+
+import json
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from carom.geometry.flat import FlatModel
+from carom.models.tensors import read_tensors
+from carom.records.confusion import write_confusion
+from carom.records.files import write_bytes
+from carom.records.folder import RunFolder
+from carom.records.selection import RULES
+from carom.training.scoreboard import Scoreboard
+
+FORMAT = 1
+
+
+def save_selected(scoreboard: Scoreboard) -> None:
+    data, settings = scoreboard.data, scoreboard.settings
+    for rule in RULES:
+        candidate, point = scoreboard.choice(rule)
+        tensors = {name: piece.cpu().clone() for name, piece in scoreboard.model.split(point).items()}
+        metadata = {
+            # Not "format", which safetensors' readers take for the name of a framework.
+            "carom_format": str(FORMAT),
+            "rule": rule,
+            "stage": candidate.stage,
+            "step": str(candidate.step),
+            "classes": json.dumps(data.catalog.classes),
+            "settings": json.dumps(settings.identity()),
+        }
+        write_bytes(settings.folder.selected(rule), safetensors.torch.save(tensors, metadata))
+    predictions = {rule: scoreboard.target_predictions(rule).tolist() for rule in RULES}
+    labels = data.held_out_in[settings.test_domain].labels
+    write_confusion(settings.folder.confusion, data.catalog.classes, labels, predictions)
+
+
+def selected_point(folder: RunFolder, model: FlatModel) -> Tensor:
+    tensors, _ = read_tensors(folder.selected("source_val"), FORMAT)
+    return torch.cat([tensors[name].reshape(-1) for name in model.trainable])
