@@ -121,3 +121,8 @@ def test_mistakes(data, root, arguments, message):
     outcome = data("check", *arguments.split())
     assert outcome.code == 1
     assert message in outcome.err
+
+
+def test_copies_within_a_domain_are_counted(data, tmp_path):
+    write(tmp_path / "mine", tree(OWN) | {f"day/cat/copy{n}.jpg": OWN[0].data for n in range(2)})
+    assert "day holds exact copies of its own images (2)" in data("check", "mine").out

@@ -112,3 +112,8 @@ def test_a_file_past_the_limit_is_refused_by_its_size(tmp_path):
         file.truncate(40 * 2**30)
     with pytest.raises(Unreadable, match=r"40\.0 GiB, over the limit of 1 GiB"):
         Store(tmp_path).read("huge.tif")
+
+
+def test_numpys_integers_in_a_tiff_keep_their_brightness():
+    Image.fromarray(np.array([[0, 100, 255]], dtype=np.int32)).save(file := io.BytesIO(), "TIFF")
+    assert np.asarray(decode(file.getvalue())).tolist() == [GREYS]

@@ -11,7 +11,7 @@ from PIL.ExifTags import Base as Tag
 
 MAX_PIXELS = 250_000_000
 # Part of every cache key. Raise the number when some file's pixels or verdict change.
-VERSION = f"1-pillow{PIL.__version__}"
+VERSION = f"2-pillow{PIL.__version__}"
 
 # Told by content, whatever the file is called. Pillow's other formats include some that start programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF", "JPEG2000")
@@ -113,6 +113,9 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     if image.mode == "F":
         values = np.nan_to_num(values)
         grey = (values * (255 if values.max() <= 1 else 1)).round().clip(0, 255)
+    elif (image.format, image.mode) == ("TIFF", "I") and values.max() <= 255:
+        # NumPy's default integers, saved as they were.
+        grey = values.clip(0)
     else:
         grey = values.clip(0, 65535) >> 8
     if "transparency" in image.info:

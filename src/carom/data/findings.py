@@ -51,6 +51,12 @@ class Findings:
                 groups.setdefault(found.digests[index].tobytes(), []).append((name, index))
         return list(groups.values())
 
+    @property
+    def repeats(self) -> dict[str, int]:
+        """How many of each domain's images repeat another of its own, and so may cross its split."""
+        digests = {name: found.digests[found.readable] for name, found in self.scans.items()}
+        return {name: count for name, own in digests.items() if (count := len(own) - len(np.unique(own)))}
+
     def describe(self, name: str, index: int) -> str:
         [files] = (domain.files for domain in self.catalog.domains if domain.name == name)
         assert files is not None

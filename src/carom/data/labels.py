@@ -6,9 +6,10 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 from carom.data.benchmarks import Benchmark
-from carom.data.names import SPLITS, composed, some, spelling_key, usual_spellings
+from carom.data.names import SPLITS, composed, counts_from_one, some, spelling_key, usual_spellings
 
 # What pandas, R, databases and spreadsheets write into a cell that has no value.
 _NO_VALUE = re.compile(r"NaN|nan|-?inf|NA|<NA>|N/A|n/a|NULL|\\N|#N/A|#[A-Z/0]+[!?]")
@@ -60,6 +61,8 @@ def label_map(
             notes.append(f"{domain}: read as one class: {some(joined, 3)}.")
         if missing := sorted(set(range(len(classes))) - set(labels[domain].values())):
             notes.append(f"{domain} has no images of {some(classes[label] for label in missing)}.")
+    if {"-1", "0"} <= {*classes}:
+        notes.append("-1 is read as a class. If it marks images without a label, remove those.")
     if unused:
         notes.append(f"dataset.class_map names {some(sorted(unused))}, which no domain has.")
     return LabelMap(tuple(classes), labels, notes)
@@ -90,6 +93,13 @@ def class_faults(labelling: LabelMap, published: Sequence[str], uneven: bool) ->
             ]
     if uneven or not (rivals := _rivals(present, set(published))):
         return []
+    for (domain, own), (other, theirs) in permutations(present.items(), 2):
+        if counts_from_one(own, theirs):
+            shift = ", ".join(f"{_key(f'{domain}/{n + 1}')}: {n}" for n in range(len(own)))
+            return [
+                f"The domains' class names do not match: {domain} numbers them from 1, and {other} from 0. "
+                f"Renumber {domain}, or pass {shlex.quote(f'dataset.class_map={{{shift}}}')}."
+            ]
     suspects = {name for pair in rivals for name in pair}
     listing = "".join(
         f"\n  {domain}: {some(sorted(own & suspects), 20)}"
@@ -102,11 +112,12 @@ def class_faults(labelling: LabelMap, published: Sequence[str], uneven: bool) ->
     ]
 
 
-def _remedy(*names: str) -> str:
-    old, new = (
-        name if re.fullmatch(r"\w[\w ]*", name) else json.dumps(name, ensure_ascii=False) for name in names
-    )
-    example = shlex.quote(f"dataset.class_map={{{old}: {new}}}")
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"\w[\w /]*", name) else json.dumps(name, ensure_ascii=False)
+
+
+def _remedy(old: str, new: str) -> str:
+    example = shlex.quote(f"dataset.class_map={{{_key(old)}: {_key(new)}}}")
     return f"Give each class one name, or map one name to the other, as in {example}."
 
 

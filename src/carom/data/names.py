@@ -35,6 +35,12 @@ def usual_spellings(counts: Counter[str]) -> dict[str, str]:
     return usual
 
 
+def counts_from_one(labels: set[str], others: set[str]) -> bool:
+    """Whether the labels are 1 to n, where the others are 0 to n − 1."""
+    numbers = [str(number) for number in range(len(labels) + 1)]
+    return len(labels) > 1 and labels == {*numbers[1:]} and others == {*numbers[:-1]}
+
+
 def some(names: Iterable[object], limit: int = 8) -> str:
     listed = [str(name) for name in names]
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")

@@ -134,7 +134,7 @@ class DataSource:
             if not matches:
                 raise InputError(
                     f"{self.root} lacks the domain {name!r}: it has {some(layout.domains, 12)}, as "
-                    f"{layout.found}. Set dataset.root to the folder that holds all the domains."
+                    f"{layout.found}. All the domains must lie in that one place."
                 )
             copies = [match for match in matches if spelling_key(match) not in aliases]
             if len(copies) > 1 and layout.name == "tree":

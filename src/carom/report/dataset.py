@@ -61,6 +61,10 @@ def describe_findings(findings: Findings, everything: bool) -> str:
         *section("Unreadable images", findings.unreadable),
         *section("Damaged images that can be read in part", findings.damaged),
         *section("Images with exact copies in another domain", duplicates),
+        *(
+            f"Note: {name} holds exact copies of its own images ({count:,}), which may flatter validation."
+            for name, count in findings.repeats.items()
+        ),
         *(f"Note: {note}" for note in catalog.notes),
     ]
     if catalog.split_differs == ():

@@ -128,6 +128,11 @@ def test_vtab_is_checked_against_its_known_checksum(data, server, monkeypatch):
     assert files_in("data/vtab-1k") == files
 
 
+def test_another_archive_is_not_installed_as_vtab(data):
+    write(Path(), {"other.zip": zipped(tree(VLCS))})
+    assert_failed(data("download", "vtab_1k", "--from", "other.zip"), "not vtab_1k")
+
+
 def test_vlcs_needs_the_users_archive_and_leaves_it_alone(data, server):
     assert_failed(data("download", "vlcs"), "Put your vlcs.tar.gz in")
     archive = tarred(tree(VLCS, lambda s: "VLCS/" + "/".join(s[:3])))

@@ -85,7 +85,9 @@ def test_folders_that_are_not_classes_are_not_taken_for_them(tmp_path):
 
 def test_numbers_from_two_bases_are_refused_until_they_are_mapped(tmp_path):
     files = {"day.txt": listing(of(OWN, "day"), 0, flat), "night.txt": listing(of(OWN, "night"), 1, flat)}
-    with pytest.raises(InputError, match=r"(?s)do not match.*day: 0\n  night: 3"):
+    with pytest.raises(
+        InputError, match=r"night numbers them from 1.*\{night/1: 0, night/2: 1, night/3: 2\}"
+    ):
         catalog_of(write(tmp_path, tree(OWN, flat) | files))
     found = catalog_of(tmp_path, class_map={"night/1": "0", "night/2": "1", "night/3": "2"})
     assert {s.data for s in samples_in(found) if s.kind == "2"} == {s.data for s in OWN if s.kind == "cat"}
@@ -159,3 +161,9 @@ def test_public_lists_with_their_quirks(tmp_path, name):
     write(tmp_path, dict.fromkeys(listed, b"") | {path.name: path.read_bytes() for path in paths})
     [entries] = read_lists([tmp_path / path.name for path in paths], tmp_path).domains.values()
     assert [tuple(entry) for entry in entries()] == [(*Path(p).parts[-2:], str(Path(p))) for p in listed]
+
+
+def test_two_bases_within_a_domain_are_refused(tmp_path):
+    files = lists("{}_train.txt", path=flat) | lists("{}_test.txt", path=flat, first=1)
+    with pytest.raises(InputError, match=r"day_train.txt numbers its classes from 0 and day_test.txt from 1"):
+        catalog_of(write(tmp_path, tree(OWN, flat) | files))

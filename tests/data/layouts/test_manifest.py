@@ -100,6 +100,32 @@ def test_a_missing_image_keeps_its_place_and_borrows_no_other(tmp_path):
         found.domains[1].open(8)
 
 
+@pytest.mark.parametrize("gone", [1, 3], ids=["one image", "a whole folder"])
+@pytest.mark.parametrize("prefix", ["", "/mnt/old/"])
+def test_a_missing_image_is_not_taken_from_a_dataset_nearby(tmp_path, gone, prefix):
+    others = [sample._replace(data=picture(-1)) for sample in SAMPLES]
+    write(tmp_path, tree(others) | tree(others, lambda s: f"mine/{s.kind}/{s.name}"))
+    content = table([HEADER, *([prefix + "/".join(s[:3]), s.kind, s.domain] for s in SAMPLES)])
+    here = SAMPLES[:-3] + SAMPLES[-3:][gone:]
+    domain = catalog_of(write(tmp_path / "mine", tree(here) | {"m.csv": content}) / "m.csv").domains[1]
+    assert [domain.files.load(index)[0] for index in range(6 + gone, 9)] == [s.data for s in here[15:]]
+    with pytest.raises(InputError, match="missing"):
+        domain.open(6)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {f"{domain}.csv": table(rows(of(SAMPLES, domain))) for domain in ("day", "été")},
+        {"export.txt": SAVED["excel's unicode text.txt"]},
+    ],
+    ids=["one for each domain", "Excel's text"],
+)
+def test_manifests_are_found_in_a_folder(tmp_path, files):
+    found = catalog_of(write(tmp_path, tree(SAMPLES) | files))
+    assert (found.layout, samples_in(found)) == ("manifest", SAMPLES)
+
+
 def test_numbers_are_names_and_their_signs_count(tmp_path):
     labels = {"café": [-1, "-1", -1.0], "cat, wild": [1, "1.0", 1.0], "dog": [0, "0", 0.0]}
     content = [HEADER, *([p, labels[kind][n % 3], d] for n, (p, kind, d) in enumerate(BODY))]
@@ -147,6 +173,7 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path):
         ("m.csv", table(rows(path=lambda s: f"gone/{s.name}")), "cannot be found, starting with gone/"),
         ("m.csv", table(rows(of(SAMPLES, "day"))), "at least two domains"),
         ("m.csv", picture(0), "not text"),
+        ("m.tsv", 'path\tlabel\tdomain\tnote\na.jpg\tcat\tday\t"\nb.jpg\tcat\tday\t"\n', "Line 2 .* quote"),
         *(
             ("m.csv", table([HEADER, [BODY[0][0], blank, BODY[0][2]], *BODY[1:]]), "like a missing value")
             for blank in ("NaN", "NA", "n/a", "#DIV/0!", "#N/A")

@@ -73,6 +73,13 @@ def test_folders_between_are_seen_through(tmp_path, path):
     assert samples_in(catalog(write(tmp_path, tree(OWN, path)))) == OWN
 
 
+@pytest.mark.parametrize("splits", [("train", "holdout"), ("train_set", "test_set")])
+def test_splits_with_other_names_never_become_the_classes(tmp_path, splits):
+    files = tree(OWN, lambda s: f"{s.domain}/{splits[int(s.name[4]) % 2]}/{s.kind}/{s.name}")
+    with pytest.raises(InputError, match="look like splits"):
+        catalog(write(tmp_path, files))
+
+
 def test_train_and_test_can_be_the_domains_and_a_train_can_be_a_class(tmp_path):
     samples = make_samples(["test", "train"], ["bus", "train"])
     assert samples_in(catalog(write(tmp_path, tree(samples)))) == samples

@@ -133,6 +133,8 @@ def _build(name: str, fetched: Sequence[Path], brought: Sequence[Path], draft: P
         else:
             folders, files = contents(unpacked)
             tree = unpacked / folders[0] if len(folders) == 1 and not files else unpacked
+            if not any(tree.glob("*/train800.txt")):
+                raise InputError(f"The files are not {name}: they hold no <task>/train800.txt.")
         _move(tree, target)
     except DamagedArchive as error:
         if path not in fetched:

@@ -8,7 +8,7 @@ from carom.data.cache import Cache
 from carom.data.layouts.annotations import read_annotations
 from carom.data.layouts.layout import Layout
 from carom.data.layouts.lists import LIST_ENDINGS, domain_of, is_list, list_files, read_lists
-from carom.data.layouts.manifest import MANIFEST_ENDINGS, is_manifest, read_manifests
+from carom.data.layouts.manifest import MANIFEST_ENDINGS, first_domain, is_manifest, read_manifests
 from carom.data.layouts.parquet import is_image_table, parquet_files, read_parquet
 from carom.data.layouts.tree import LIST_FOLDERS, find_domain_folders, read_tree
 from carom.data.layouts.walking import contents, files_ending, holds_images, subfolders
@@ -136,12 +136,14 @@ def _in_folder(folder: Path, wanted: str, cache: Cache) -> Layout | None:
 
 
 def _manifests(folder: Path) -> list[Path]:
-    found = [path for path in files_ending(folder, MANIFEST_ENDINGS) if is_manifest(path)]
-    parts_of_one = len({(domain_of(path), path.suffix) for path in found}) == 1
-    if len(found) > 1 and not parts_of_one:
+    found = [path for path in files_ending(folder, (*MANIFEST_ENDINGS, ".txt")) if is_manifest(path)]
+    if len({path.suffix for path in found}) > 1 or (
+        len({domain_of(path) for path in found}) > 1
+        and any(spelling_key(domain_of(path)) != spelling_key(first_domain(path)) for path in found)
+    ):
         raise InputError(
             f"{folder} holds several manifests: {some(path.name for path in found)}. Give one of them as the "
-            "root, or set dataset.layout=tree to read the folders."
+            "root, join them into one, or set dataset.layout=tree to read the folders."
         )
     return found
 

@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, permutations
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from carom.data.layouts.paths import Locator, is_listed_clutter, split_path
 from carom.data.layouts.text import glimpse, lines_of, read_text
 from carom.data.layouts.tree import LIST_FOLDERS
 from carom.data.layouts.walking import IMAGE_ENDINGS, OTHER_IMAGE_ENDINGS, files_ending
-from carom.data.names import SPLITS, counted, some, spelling_key
+from carom.data.names import SPLITS, counted, counts_from_one, some, spelling_key
 from carom.data.store import Store
 from carom.errors import InputError
 
@@ -62,6 +62,9 @@ def read_lists(paths: Sequence[Path], root: Path) -> Layout:
     # Numbers and names cannot be mixed, so one list without class folders leaves all to their numbers.
     by_folder = all(naming is not None for naming in namings.values())
 
+    if not by_folder:
+        _require_one_base({path: {line.label for line in lines} for path, lines in files.items()}, named)
+
     rows: dict[str, list[Entry]] = {}
     for path in paths:
         locator, naming, odd = Locator(path, store.base), namings[path] or {}, []
@@ -79,6 +82,16 @@ def read_lists(paths: Sequence[Path], root: Path) -> Layout:
             )
     where = paths[0] if len(paths) == 1 else f"{counted(len(paths), 'list file')} such as {paths[0]}"
     return Layout("lists", f"`path label` lines in {where}", store, by_domain(rows), notes)
+
+
+def _require_one_base(labels: dict[Path, set[str]], domains: dict[Path, str]) -> None:
+    """Between domains the label map finds this fault, and dataset.class_map can mend it."""
+    for low, high in permutations(labels, 2):
+        if domains[low] == domains[high] and counts_from_one(labels[high], labels[low]):
+            raise InputError(
+                f"{low} numbers its classes from 0 and {high.name} from 1, and no class folders tell which "
+                "is which. Renumber one, or join them if they do agree."
+            )
 
 
 def _is_blank(line: str) -> bool:

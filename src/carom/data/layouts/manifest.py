@@ -12,6 +12,7 @@ from carom.data.layouts.columns import ROLES, cell_text, find_columns
 from carom.data.layouts.layout import Entry, Layout, by_domain
 from carom.data.layouts.paths import Locator, is_listed_clutter, split_path
 from carom.data.layouts.text import glimpse, lines_of, read_text
+from carom.data.layouts.walking import is_image
 from carom.data.names import some, spelling_key
 from carom.data.store import Store
 from carom.errors import InputError
@@ -30,6 +31,12 @@ def is_manifest(path: Path) -> bool:
         return bool(next(_json_rows(path, text)) if _is_json(path, text) else _header(path, text))
     except (InputError, StopIteration):
         return False
+
+
+def first_domain(path: Path) -> str:
+    text = read_text(path)
+    rows = _json_rows(path, text) if _is_json(path, text) else _table_rows(path, text)
+    return next((cell_text(cells[2]) for _, cells in rows), "")
 
 
 def read_manifests(paths: Sequence[Path]) -> Layout:
@@ -98,7 +105,10 @@ def _table_rows(path: Path, text: str) -> Iterator[Row]:
                         path, number, f"has more cells than the header. Quote any value with {delimiter!r}"
                     )
                 row = [cells[place] if place < len(cells) else "" for place in places]
-                if any("\n" in cell.strip() for cell in row):
+                # A note may have several lines, but two ditto marks would make one note of the rows between.
+                later = [line for cell in cells if "\n" in cell for line in cell.split("\n")[1:]]
+                swallowed = any(is_image(part.strip()) for line in later for part in line.split(delimiter))
+                if swallowed or any("\n" in cell.strip() for cell in row):
                     _refuse(path, number, "has a value that runs over several lines. Is a quote left open?")
                 yield number, row
             number = start + reader.line_num + 1

@@ -4,9 +4,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from carom.data.layouts.layout import Entry, name_below
+from carom.data.layouts.walking import is_image
 from carom.errors import InputError
 
 # If none of a file's first images is found, it is in the wrong place, and going on would take long.
@@ -36,6 +38,7 @@ class Locator:
         self._base = os.path.abspath(base) + os.sep
         self._folders: dict[tuple[str, ...], str] = {}
         self._owners: dict[str, list[str]] = {}
+        self._anchors: dict[tuple[str, ...], str] = {}
         self._names: dict[str, frozenset[str]] = {}
         self._folded: dict[str, dict[str, str | None]] = {}
         self._misses = 0
@@ -65,27 +68,37 @@ class Locator:
 
     def _search(self, key: tuple[str, ...], name: str) -> str | None:
         domain, *folders = key
-        for start, steps, shortened in self._candidates(folders, domain):
-            folder = self._descend(start, steps)
-            if not folder or not self._spelling(folder, name):
+        for start, steps, drop in self._candidates(folders, domain):
+            if not (folder := self._descend(start, steps)):
+                continue
+            if not self._spelling(folder, name):
+                # The listed folder is here and lacks the image. One further off would be another dataset's.
+                if folders[drop:] and any(map(is_image, self._names[folder])):
+                    return None
                 continue
             # Two listed folders that shorten to the same one would give each other's images.
-            if self._owners.setdefault(folder, folders) == folders or not shortened:
+            exact = not drop or start.endswith(os.sep)
+            if self._owners.setdefault(folder, folders) == folders or exact:
                 self._folders[key] = folder
+                self._anchors.setdefault(tuple(folders[:drop]), start)
                 return folder
         return None
 
-    def _candidates(self, folders: list[str], domain: str) -> Iterator[tuple[str, list[str], bool]]:
+    def _candidates(self, folders: list[str], domain: str) -> Iterator[tuple[str, list[str], int]]:
+        """(start, steps from there, how many listed folders are dropped), the likeliest first."""
         absolute = bool(folders) and bool(re.fullmatch(r"|~|[A-Za-z]:", folders[0]))
         if absolute:
-            yield os.path.expanduser(folders[0]) + os.sep, folders[1:], False
+            yield os.path.expanduser(folders[0]) + os.sep, folders[1:], 1
         above = [self._home, *map(str, Path(self._home).parents[:3])]
         drops = range(1, len(folders) + 1) if absolute else range(len(folders) + 1 if ".." in folders else 1)
-        for drop in drops:
-            for height, start in enumerate(above):
-                for beside in _BESIDE if height < 2 else ("",):
-                    for inner in ("", domain) if height < 2 else ("",):
-                        yield start, [step for step in (beside, inner, *folders[drop:]) if step], drop > 0
+        # Paths that begin alike start from the same place.
+        known = [
+            (drop, start) for drop in drops if (start := self._anchors.get(tuple(folders[:drop]))) in above
+        ]
+        for drop, start in known or product(drops, above):
+            near = start in above[:2]
+            for beside, inner in product(_BESIDE, ("", domain)) if near else [("", "")]:
+                yield start, [step for step in (beside, inner, *folders[drop:]) if step], drop
 
     def _descend(self, folder: str, steps: list[str]) -> str | None:
         for step in steps:

@@ -17,6 +17,7 @@ from carom.data.layouts.walking import (
 )
 from carom.data.names import SPLITS, counted, some, spelling_key
 from carom.data.store import Store
+from carom.errors import InputError
 
 # Folders that frameworks put beside the domains, for list files.
 LIST_FOLDERS = frozenset({"splits", "imagelist", "lists", "list", "txt"})
@@ -85,9 +86,24 @@ def _class_parents(domain: Path) -> list[Path]:
     for folder in subfolders(domain):
         if holds_images(folder):
             if spelling_key(folder.name) not in between or not _holds_classes(folder):
+                _refuse_unknown_splits(domain)
                 return [domain]
             filled.append(folder)
     return _distinct(filled)
+
+
+def _refuse_unknown_splits(domain: Path) -> None:
+    """`train` is a class of DomainNet, but there it holds images, and not the same folders as a sibling."""
+    folders = subfolders(domain)
+    for train in folders:
+        if spelling_key(train.name).startswith("train") and not has_own_images(train):
+            kinds = set(contents(train)[0])
+            if any(len(kinds & {*contents(other)[0]}) > 1 for other in folders if other != train):
+                raise InputError(
+                    f"The folders in {domain} look like splits, but not all are known as such: "
+                    f"{some(folder.name for folder in folders)}. Name them train, val and test, and move any "
+                    "other away. If they are classes, list their images in a manifest."
+                )
 
 
 def _distinct(splits: Sequence[Path]) -> list[Path]:
