@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+# One thread for each worker: torch's idle threads spin, and would slow the other workers severalfold.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: setup demo test test-all lint bench-data
 
@@ -17,10 +19,10 @@ demo: $(READY)
 	$(BIN)/carom train arch.image_size=56
 
 test: $(READY)
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-all: $(READY)
-	$(BIN)/pytest
+	$(PYTEST)
 
 # Indexing and training memory at DomainNet's size. It writes 3 GB of small files to a temporary folder.
 bench-data: $(READY)

@@ -112,6 +112,13 @@ def data(tmp_path, capsys, monkeypatch):
 
 
 @pytest.fixture
+def command(tmp_path, capsys, monkeypatch):
+    """Any other command in this process."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: Outcome(main(list(map(str, arguments))), *capsys.readouterr(), [])
+
+
+@pytest.fixture
 def server(monkeypatch):
     """A file server on loopback, which stands in for the hub and for TerraIncognita's host too."""
     with serving() as server:

@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from carom.errors import InputError
     from carom.geometry.explore import explore
     from carom.geometry.trajectory import Trajectory
+    from carom.inference.model import load_model
 
-__all__ = ["InputError", "Trajectory", "domainbed_split", "explore"]
+__all__ = ["InputError", "Trajectory", "domainbed_split", "explore", "load_model"]
 
 _HOMES = {
     "InputError": "carom.errors",
     "Trajectory": "carom.geometry.trajectory",
     "domainbed_split": "carom.data.splits",
     "explore": "carom.geometry.explore",
+    "load_model": "carom.inference.model",
 }
 
 

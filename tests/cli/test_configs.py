@@ -70,6 +70,28 @@ def test_an_explicit_override_beats_a_preset(overrides, expected):
     assert (config.arch.name, config.arch.image_size, config.K) == expected
 
 
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("arch=resnet50", ("norm", 0.002, 84)),
+        ("arch=resnet18 tuning=full", ("full", 5e-5, 84)),
+        ("tuning=full", ("full", 1e-5, 84)),
+        ("lr=0.1 tuning=full experiment=paper", ("full", 0.1, 224)),
+    ],
+)
+def test_a_backbone_chooses_its_tuning_and_a_tuning_its_rate(overrides, expected):
+    config = composed(*overrides.split())
+    assert (config.tuning.name, config.lr, config.arch.image_size) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("pacs", (100, 0.3)), ("vlcs", (50, 0.2)), ("domain_net", (500, 0.3))]
+)
+def test_swad_has_its_published_settings(name, expected):
+    warmup = composed(f"dataset={name}", "warmup=swad").warmup
+    assert (warmup.eval_every, warmup.tolerance) == expected
+
+
 def test_any_minibatch_method_is_a_warm_up():
     assert planned("experiment=smoke", "warmup=erm").tuner.name == "erm"
     assert planned("experiment=smoke", "warmup.rho=0.2").tuner.rule.rho == 0.2
@@ -98,6 +120,7 @@ def test_every_setting_that_changes_the_result_changes_the_folder():
         seed=1 lr=0.1 steps=3 batch_size=3 eval_every=1 eval_images=3 max_images=9 K=2 delta_loss=1 h=1
         bounces=1 sample_size=4 search=golden hvp=exact epsilon=0.1 warmup=erm warmup.rho=0.1 method=sam
         tuning.tokens=2 arch.image_size=8 arch.options.depth=1 dataset.flip=true trainer.precision=bf16-mixed
+        tuning=shallow tuning=norm val_domain=handwritten leave_one_out=true
     """
     assert len({folder(), *map(folder, changes.split())}) == 1 + len(changes.split())
 

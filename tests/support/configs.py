@@ -17,7 +17,9 @@ def planned(*overrides):
 
 
 def architecture(name, **changes):
-    return Architecture(**{**composed(f"arch={name}", "experiment=paper").arch, **changes})
+    section = {**composed(f"arch={name}", "experiment=paper").arch, **changes}
+    section.pop("full_lr", None)
+    return Architecture(**section)
 
 
 def options(group):

@@ -33,12 +33,7 @@ _SHEET_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
     with _printing_the_log():
-        try:
-            options.action(options)
-        except OSError as error:
-            raise InputError(
-                f"{error.strerror or error}{f': {error.filename}' * bool(error.filename)}."
-            ) from error
+        options.action(options)
 
 
 def download(options: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """The `carom` command."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -10,6 +11,9 @@ from carom.errors import InputError
 
 COMMANDS = {
     "train": "Tune prompts on the source domains, play billiards, and score the held-out domain",
+    "report": "Make tables of finished runs, under each selection rule",
+    "export": "Write a run's selected model to one file",
+    "predict": "Label images with an exported model",
     "data": "Check a dataset, or download a benchmark",
 }
 
@@ -31,6 +35,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(
+            f"error: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}.",
+            file=sys.stderr,
+        )
+        return 1
     except Stopped as stop:
         print("Stopped. Run the same command to go on.", file=sys.stderr)
         return stop.exit_status
@@ -38,5 +52,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _usage() -> str:
-    commands = "\n".join(f"  {name:<8}{summary}" for name, summary in COMMANDS.items())
+    commands = "\n".join(f"  {name:<9}{summary}" for name, summary in COMMANDS.items())
     return f"usage: carom COMMAND [ARGUMENTS]\n\n{commands}\n\n`carom COMMAND --help` says more."

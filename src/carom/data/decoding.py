@@ -46,14 +46,18 @@ def decode_intact(data: bytes, draft: bool = False) -> Image.Image:
         image = _opened(data)
         if draft:
             image.draft(None, (64, 64))
-        image.load()
-        turn = _UPRIGHT.get(_orientation(image))
-        flat = _rgb(image)
-        return flat if turn is None else flat.transpose(turn)
+        return upright_rgb(image)
     except (Unreadable, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise nearly every kind on damaged bytes.
         raise Unreadable(f"damaged ({str(error) or type(error).__name__})") from error
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    image.load()
+    turn = _UPRIGHT.get(_orientation(image))
+    flat = _rgb(image)
+    return flat if turn is None else flat.transpose(turn)
 
 
 def salvage(data: bytes) -> Image.Image:

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from carom.errors import InputError
 
+SELECTED_FORMAT = 1
+
 
 def read_tensors(path: Path, newest_format: int) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the metadata."""

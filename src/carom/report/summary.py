@@ -7,6 +7,7 @@ from typing import Any
 
 from carom.records.result import Result
 from carom.records.selection import RULES
+from carom.report.runs import caveats_of
 
 _ALWAYS_SHOWN = ("dataset", "arch", "method", "seed")
 _FOOTNOTE = (
@@ -17,12 +18,11 @@ _FOOTNOTE = (
 
 def summarise(results: Sequence[Result]) -> str:
     """One table for each set of runs that differ in the held-out domain alone, so that no mean mixes more."""
+    single = [result for result in results if result.val_domain is None]
+    paired = len(results) - len(single) if single else 0
+    note = [f"Runs that held out two domains, for leave_one_out, are not shown: {paired}."] * bool(paired)
+    results = single or results
     groups: dict[str, dict[str, Result]] = {}
-    paired = [result for result in results if result.val_domain is not None]
-    if note := [f"{len(paired)} runs for leave_one_out, which held out two domains, are not shown."] * (
-        0 < len(paired) < len(results)
-    ):
-        results = [result for result in results if result.val_domain is None]
     for result in results:
         key = json.dumps([_shared(result), result.data["fingerprint"]], sort_keys=True)
         groups.setdefault(key, {})[result.test_domain] = result
@@ -48,15 +48,6 @@ def _title(result: Result, everything: Sequence[Result]) -> str:
 def _accuracies(result: Result) -> list[float]:
     methods = [scores for scores in (result.warmup_accuracy, result.target_accuracy) if scores]
     return [scores[rule] for rule in RULES for scores in methods]
-
-
-def _caveats(result: Result) -> list[str]:
-    caveats = []
-    if reasons := result.data.get("split_differs"):
-        caveats.append(f"The splits are not DomainBed's: {'; '.join(reasons)}.")
-    if skipped := sum(len(domain.get("skipped", ())) for domain in result.data["domains"].values()):
-        caveats.append(f"Unreadable images left out: {skipped:,}.")
-    return caveats
 
 
 def _table(group: list[Result], everything: Sequence[Result]) -> str:
@@ -88,6 +79,6 @@ def _table(group: list[Result], everything: Sequence[Result]) -> str:
             "    ".join([" " * margin, *(rule.center(block) for rule in RULES)]).rstrip(),
             line("held out", methods * len(RULES)),
             *(line(name, [f"{100 * value:.1f}" for value in values]) for name, values in rows),
-            *_caveats(first),
+            *dict.fromkeys(caveat for result in group for caveat in caveats_of(result)),
         ]
     )

@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from carom.geometry.flat import FlatModel
-from carom.models.tensors import read_tensors
+from carom.models.tensors import SELECTED_FORMAT, read_tensors
 from carom.records.confusion import write_confusion
 from carom.records.files import write_bytes
 from carom.records.folder import RunFolder
 from carom.records.selection import RULES
 from carom.training.scoreboard import Scoreboard
-
-FORMAT = 1
 
 
 def save_selected(scoreboard: Scoreboard) -> None:
@@ -24,7 +22,7 @@ def save_selected(scoreboard: Scoreboard) -> None:
         tensors = {name: piece.cpu().clone() for name, piece in scoreboard.model.split(point).items()}
         metadata = {
             # Not "format", which safetensors' readers take for the name of a framework.
-            "carom_format": str(FORMAT),
+            "carom_format": str(SELECTED_FORMAT),
             "rule": rule,
             "stage": candidate.stage,
             "step": str(candidate.step),
@@ -38,5 +36,5 @@ def save_selected(scoreboard: Scoreboard) -> None:
 
 
 def selected_point(folder: RunFolder, model: FlatModel) -> Tensor:
-    tensors, _ = read_tensors(folder.selected("source_val"), FORMAT)
+    tensors, _ = read_tensors(folder.selected("source_val"), SELECTED_FORMAT)
     return torch.cat([tensors[name].reshape(-1) for name in model.trainable])

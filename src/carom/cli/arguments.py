@@ -1,0 +1,14 @@
+"""Flags that several commands share."""
+
+import argparse
+from pathlib import Path
+
+
+def user_path(text: str) -> Path:
+    """A shell leaves the tilde in --output=~/file alone."""
+    return Path(text).expanduser()
+
+
+def add_weights(parser: argparse.ArgumentParser) -> None:
+    about = "the backbone's weights, if they came from a file that has moved, or the hub is out of reach"
+    parser.add_argument("--weights", type=user_path, metavar="PATH", help=about)

@@ -1,0 +1,70 @@
+"""The four selection rules, over every setting that was tried for one seed and held-out domain."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from carom.records.selection import Candidate, best, select, validation
+from carom.report.runs import Run
+
+RULES = {
+    "source_val": "Chosen by the source domains' validation splits. It needs nothing from the target.",
+    "leave_one_out": "Chosen by runs that hold out each source in turn. It needs nothing from the target.",
+    "target_last": "An oracle: each setting's last model, with the setting chosen by the target's labels.",
+    "target_best": "An oracle: the best of all candidates by the target's labels, as in the BOA paper.",
+}
+
+
+class Choice(NamedTuple):
+    """`settings` counts those that could compete, and `queries` the models scored on the target."""
+
+    accuracy: float
+    run: Run
+    step: int
+    settings: int
+    queries: int
+
+
+def choose(rule: str, domain: str, runs: Sequence[Run], warmup: bool = False) -> Choice | None:
+    """`runs` are one method's for one seed, whatever they hold out. `warmup` chooses among their warm-ups."""
+    entrants = []
+    for run in sorted(
+        (run for run in runs if run.held_out == {domain}), key=lambda run: run.rank, reverse=True
+    ):
+        candidates = _candidates(run, warmup)
+        if rule == "leave_one_out":
+            scored = _by_paired_runs(run, runs, warmup)
+            entrants += [(*scored[best([score for score, _ in scored])], run)] if scored else []
+        elif candidates:
+            candidate = candidates[select(rule, candidates, domain)]
+            entrants.append((validation(rule, candidate, domain), candidate, run))
+    if not entrants:
+        return None
+    _, candidate, run = entrants[best([score for score, *_ in entrants])]
+    if candidate.target_in_accuracy is None:
+        return None
+    looks = {
+        "target_last": len(entrants),
+        "target_best": sum(len(_candidates(r, warmup)) for *_, r in entrants),
+    }
+    return Choice(candidate.target_in_accuracy, run, candidate.step, len(entrants), looks.get(rule, 0))
+
+
+def _candidates(run: Run, warmup: bool) -> list[Candidate]:
+    return run.warmup_candidates if warmup else run.candidates
+
+
+def _by_paired_runs(run: Run, runs: Sequence[Run], warmup: bool) -> list[tuple[float, Candidate]]:
+    """Each candidate whose step all the paired runs have, with their mean accuracy on their other domain."""
+    by_step: dict[int, list[float]] = {}
+    for paired in runs:
+        if paired.rank == run.rank and paired.held_out > run.held_out:
+            for other in _candidates(paired, warmup):
+                mirrored = paired.test_domain != run.test_domain
+                if (accuracy := other.target_in_accuracy if mirrored else other.val_in_accuracy) is not None:
+                    by_step.setdefault(other.step, []).append(accuracy)
+    return [
+        (fmean(by_step[candidate.step]), candidate)
+        for candidate in _candidates(run, warmup)
+        if len(by_step.get(candidate.step, ())) == len(run.domains) - 1
+    ]

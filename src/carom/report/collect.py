@@ -1,0 +1,112 @@
+"""Finding the runs under some folders, and naming those that have no result."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from carom.data.layouts.walking import is_clutter
+from carom.errors import InputError
+from carom.records import plans
+from carom.records.files import read_json
+from carom.records.folder import FAILURE_FORMAT, RunFolder
+from carom.records.result import read_result
+from carom.report import domainbed
+from carom.report.runs import Run, from_result, key_of
+
+
+@dataclass
+class Collection:
+    runs: list[Run] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def collect(roots: Sequence[Path]) -> Collection:
+    found, seen = Collection(), set[str]()
+    for root in roots:
+        if not root.is_dir():
+            raise InputError(f"There is no folder {root}. Give a sweep's output_dir.")
+        for folder, names in _folders(root, seen, found):
+            try:
+                _read(folder, names, found)
+            except (InputError, OSError) as error:
+                found.problems.append(f"Unreadable: {error}")
+            except (LookupError, TypeError, ValueError, AttributeError) as error:
+                found.problems.append(f"Unreadable: the record in {folder} is not as expected ({error!r}).")
+    if not found.runs and not found.problems:
+        raise InputError(
+            f"There are no runs under {', '.join(map(str, roots))}. Give a sweep's output_dir, or a "
+            "DomainBed sweep's folder."
+        )
+    found.runs = _once_each(_with_content(found.runs), found.problems)
+    found.problems = sorted(set(found.problems))
+    return found
+
+
+def _folders(root: Path, seen: set[str], found: Collection) -> Iterator[tuple[Path, list[str]]]:
+    def refused(error: OSError) -> None:
+        found.problems.append(f"Unreadable: {error.filename} ({error.strerror}).")
+
+    for folder, inner, names in os.walk(root, onerror=refused, followlinks=True):
+        new = (real := os.path.realpath(folder)) not in seen
+        seen.add(real)
+        deeper = new and not {"result.json", "data.json"} & {*names}
+        inner[:] = sorted(name for name in inner if deeper and not is_clutter(name))
+        if new:
+            yield Path(folder), names
+
+
+def _read(folder: Path, names: list[str], found: Collection) -> None:
+    run = RunFolder(folder)
+    if folder.name == plans.FOLDER:
+        for plan in (folder / name for name in names if name.endswith(".json") and not is_clutter(name)):
+            absent = [job.path for job in plans.read_plan(plan) if not job.path.exists()]
+            found.problems += [f"Not started: {path}, of the plan {plan.name}" for path in absent]
+    elif run.result.name in names:
+        found.runs.append(_checked(from_result(folder, read_result(run.result))))
+    elif run.failure.name in names:
+        cause = str(read_json(run.failure, FAILURE_FORMAT)["error"]).partition("\n")[0]
+        found.problems.append(f"Failed: {folder}: {cause}")
+    elif {"data.json", ".lock"} <= {*names} or {"data.json", "config.yaml"} <= {*names}:
+        found.problems.append(f"Unfinished: {folder}")
+    elif domainbed.RESULTS in names or {"out.txt", "err.txt"} <= {*names}:
+        if isinstance(outcome := domainbed.read_run(folder), str):
+            found.problems.append(outcome)
+        else:
+            found.runs.append(_checked(outcome))
+
+
+def _checked(run: Run) -> Run:
+    """One odd file should cost its own run, and not the whole report."""
+    if not run.candidates or not isinstance(run.seed, int) or not run.held_out < {*run.domains}:
+        raise ValueError("no candidates, seed or held-out domain")
+    for candidate in (*run.candidates, *run.warmup_candidates):
+        scored = (candidate.target_in_accuracy or 0, candidate.val_in_accuracy or 0)
+        if not all(0 <= value <= 1 for value in (*scored, *(candidate.out_accuracy[d] for d in run.domains))):
+            raise ValueError(f"an accuracy at step {candidate.step} is no fraction")
+    return run
+
+
+def _with_content(runs: list[Run]) -> list[Run]:
+    """A run without a hash of its images joins those of its fingerprint, if they all have the same one."""
+    contents: dict[str | None, set[str]] = {}
+    for run in runs:
+        if run.data.get("content"):
+            contents.setdefault(run.data["fingerprint"], set()).add(run.data["content"])
+    return [
+        replace(run, data=run.data | {"content": min(known)})
+        if len(known := contents.get(run.data.get("fingerprint"), ())) == 1
+        else run
+        for run in runs
+    ]
+
+
+def _once_each(runs: list[Run], problems: list[str]) -> list[Run]:
+    kept: dict[object, Run] = {}
+    for run in sorted(runs, key=lambda run: not run.fully_scored):
+        place = (*map(key_of, (run.backbone, run.data, run.method)), run.dataset, run.rank, run.seed)
+        first = kept.setdefault((place, run.held_out), run)
+        # A run that was repeated for leave_one_out is expected to have a twin.
+        if first is not run and first.fully_scored == run.fully_scored:
+            problems.append(f"Not counted: {run.path}, which repeats {first.path}")
+    return list(kept.values())

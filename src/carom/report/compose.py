@@ -1,0 +1,190 @@
+"""What a report says, and in which order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from carom.report.choose import RULES
+from carom.report.costs import costs
+from carom.report.document import Block, Bullets, Chart, Heading, Paragraph, Table
+from carom.report.gaps import setting_name
+from carom.report.grouping import Dataset, Section
+from carom.report.scores import Estimate, Scores, mean_of, scores
+
+_NONE = "–"
+_MOST_PROBLEMS = 200
+
+
+@dataclass(frozen=True)
+class Report:
+    sections: list[Section]
+    problems: list[str]
+    rules: Sequence[str]
+    domainbed_error: bool
+
+
+def compose(report: Report) -> list[Block]:
+    runs = sum(len(dataset.runs) for section in report.sections for dataset in section.datasets)
+    error = "DomainBed's error, which understates it" if report.domainbed_error else "standard error"
+    blocks: list[Block] = [
+        Heading(1, "Accuracy on held-out domains"),
+        Paragraph(
+            f"Finished runs: {runs:,}. A cell is the accuracy (%) on the held-out domain's in split: the "
+            f"mean over seeds ± {error} (number of seeds). A mean over domains or datasets uses only the "
+            "seeds that have all of them. Queries count the models that one choice scored with the target's "
+            "labels."
+        ),
+    ]
+    if report.problems:
+        blocks.append(
+            Paragraph(f"The tables are incomplete: see the {len(report.problems):,} notes at the end.")
+        )
+    for section in report.sections:
+        blocks += _section(section, report)
+    if report.problems:
+        more = len(report.problems) - _MOST_PROBLEMS
+        rest = [f"And {more:,} more, which --format csv lists."] * (more > 0)
+        blocks += [Heading(2, "Not in the tables"), Bullets([*report.problems[:_MOST_PROBLEMS], *rest])]
+    return blocks
+
+
+def _section(section: Section, report: Report) -> Iterator[Block]:
+    yield Heading(2, f"Backbone: {section.title}")
+    if caveats := {
+        f"On {d.title}: {caveat}": None for d in section.datasets for run in d.runs for caveat in run.caveats
+    }:
+        yield Bullets(list(caveats))
+    found = {
+        rule: {
+            d.title: {label: scores(rule, runs) for label, runs in d.rows.items()} for d in section.datasets
+        }
+        for rule in report.rules
+    }
+    for dataset in section.datasets:
+        if chart := _chart(dataset, {rule: found[rule][dataset.title] for rule in found}, report):
+            yield chart
+    for rule, by_dataset in found.items():
+        yield Heading(3, f"Selection by {rule}")
+        yield Paragraph(RULES[rule])
+        if all(row.queries is None for rows in by_dataset.values() for row in rows.values()):
+            paired = rule == "leave_one_out"
+            yield Paragraph(
+                "No figures. Add leave_one_out=true to a sweep for its runs." if paired else "No figures."
+            )
+            continue
+        if len(by_dataset) > 1:
+            yield _overview(section, by_dataset, report)
+        for dataset in section.datasets:
+            yield _by_domain(dataset, by_dataset[dataset.title], report)
+            yield from _choices(dataset, by_dataset[dataset.title])
+        everything = (row for rows in by_dataset.values() for row in rows.values())
+        if any(estimate.partial for row in everything for estimate in row.accuracy.values()):
+            yield Paragraph("† Chosen among fewer settings than the row has.")
+    yield Heading(3, "Cost")
+    yield Paragraph(
+        "Passes are a run's: with gradients + without. DiWA's time includes that of the runs it averages."
+    )
+    yield from map(_cost, section.datasets)
+
+
+def _cell(estimate: Estimate, report: Report, signed: bool = False) -> str:
+    if not estimate.by_seed:
+        return _NONE
+    error = estimate.error(report.domainbed_error)
+    spread = "" if error is None else f" ± {100 * error:.1f}"
+    mean = f"{100 * estimate.mean:+z.1f}" if signed else f"{100 * estimate.mean:.1f}"
+    return f"{mean}{spread} ({len(estimate.by_seed)})" + "†" * estimate.partial
+
+
+def _lines(
+    label: str, accuracy: list[Estimate], gain: list[Estimate] | None, report: Report
+) -> list[list[str]]:
+    lines = [[label, *(_cell(estimate, report) for estimate in (*accuracy, mean_of(accuracy)))]]
+    if gain is not None:
+        lines.append(
+            ["  minus its warm-up", *(_cell(estimate, report, True) for estimate in (*gain, mean_of(gain)))]
+        )
+    return lines
+
+
+def _by_domain(dataset: Dataset, rows: dict[str, Scores], report: Report) -> Table:
+    table = [[dataset.title, *dataset.domains, "mean", "queries"]]
+    for label, row in rows.items():
+        gain = None if row.gain is None else list(row.gain.values())
+        first, *rest = _lines(label, list(row.accuracy.values()), gain, report)
+        table += [
+            [*first, _NONE if row.queries is None else f"{row.queries:,}"],
+            *([*line, ""] for line in rest),
+        ]
+    return Table(table)
+
+
+def _overview(section: Section, by_dataset: dict[str, dict[str, Scores]], report: Report) -> Table:
+    table = [["all datasets", *by_dataset, "mean"]]
+    for label in section.labels:
+        rows = [rows.get(label) for rows in by_dataset.values()]
+        accuracy = [mean_of(list(row.accuracy.values())) if row else Estimate({}) for row in rows]
+        gain = [mean_of(list(row.gain.values())) if row and row.gain else Estimate({}) for row in rows]
+        table += _lines(label, accuracy, gain if any(row and row.gain for row in rows) else None, report)
+    return Table(table)
+
+
+def _choices(dataset: Dataset, rows: dict[str, Scores]) -> Iterator[Block]:
+    lines = []
+    for label, row in rows.items():
+        runs = dataset.rows[label]
+        if (count := len({run.rank for run in runs})) > 1 and row.queries is not None:
+            picks = [
+                f"{domain}: {', '.join(setting_name(choice.run, runs) for choice in choices.values())}"
+                for domain, choices in row.choices.items()
+                if choices
+            ]
+            lines.append(f"Of {count} settings, {label} took these, seed by seed. {'; '.join(picks)}")
+    if lines:
+        yield Bullets(lines)
+
+
+def _cost(dataset: Dataset) -> Table:
+    def passes(gradient: float | None, loss: float | None) -> str:
+        return _NONE if gradient is None or loss is None else f"{gradient:,.0f} + {loss:,.0f}"
+
+    table = [
+        [dataset.title, "runs", "a run", "in all", "peak memory", "batch passes", "sample passes", "device"]
+    ]
+    for label, runs in dataset.rows.items():
+        cost = costs(runs)
+        memory = cost["peak_memory_bytes"]
+        table.append(
+            [
+                label,
+                f"{len(runs):,}",
+                _duration(cost["seconds_a_run"]),
+                _duration(cost["seconds_in_all"]),
+                _NONE if memory is None else f"{memory / 1e9:.1f} GB",
+                passes(cost["batch_gradient_passes"], cost["batch_loss_passes"]),
+                passes(cost["gradient_passes"], cost["loss_passes"]),
+                ", ".join(sorted({run.cost.get("device", _NONE) for run in runs})),
+            ]
+        )
+    return Table(table)
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NONE
+    unit, size = ("s", 1) if seconds < 100 else ("min", 60) if seconds < 6000 else ("h", 3600)
+    return f"{seconds / size:,.1f} {unit}"
+
+
+def _chart(dataset: Dataset, by_rule: dict[str, dict[str, Scores]], report: Report) -> Chart | None:
+    panels: dict[str, dict[str, dict[str, tuple[float, float | None]]]] = {}
+    for rule, rows in by_rule.items():
+        for label, row in rows.items():
+            estimates = [*row.accuracy.items(), ("mean of the domains", mean_of(list(row.accuracy.values())))]
+            for name, estimate in estimates:
+                panel = panels.setdefault(name, {label: {} for label in rows})
+                if estimate.by_seed:
+                    error = estimate.error(report.domainbed_error)
+                    panel[label][rule] = (100 * estimate.mean, None if error is None else 100 * error)
+    drawn = {name: panel for name, panel in panels.items() if any(panel.values())}
+    caption = f"Accuracy on {dataset.title} by held-out domain and selection rule. Hollow marks are oracles."
+    return Chart(caption, drawn) if drawn else None

@@ -1,0 +1,66 @@
+"""Drawing a report's charts."""
+
+import io
+import textwrap
+import warnings
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from carom.report.document import Chart, visible
+
+# Okabe and Ito's colours, with a shape each for print.
+_STYLES = {
+    "source_val": {"color": "#0072B2", "marker": "o"},
+    "leave_one_out": {"color": "#009E73", "marker": "s"},
+    "target_last": {"color": "#E69F00", "marker": "^", "markerfacecolor": "white"},
+    "target_best": {"color": "#D55E00", "marker": "D", "markerfacecolor": "white"},
+}
+_COLUMNS = 5
+# Names are neither mathematics nor outlines, so the browser draws any script. The salt fixes the file's ids.
+_SETTINGS: Any = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "carom", "font.size": 9}
+
+
+def chart_svg(chart: Chart) -> bytes:
+    with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        _dots(chart).savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
+    return file.getvalue()
+
+
+def _dots(chart: Chart) -> Figure:
+    labels = list(next(iter(chart.panels.values())))
+    rules = [
+        rule
+        for rule in _STYLES
+        if any(rule in row for rows in chart.panels.values() for row in rows.values())
+    ]
+    down = -(-len(chart.panels) // _COLUMNS)
+    across = -(-len(chart.panels) // down)
+    figure = Figure((1.6 + 1.9 * across, 0.4 + down * (0.8 + 0.36 * len(labels))), layout="constrained")
+    grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
+    handles = {}
+    for axes, (name, rows) in zip(grid, chart.panels.items(), strict=False):
+        for place, row in enumerate(rows.values()):
+            axes.axhspan(place - 0.5, place + 0.5, color="#f3f4f6" if place % 2 else "white", zorder=0)
+            for rule, (mean, error) in row.items():
+                height = place + 0.2 * (rules.index(rule) - (len(rules) - 1) / 2)
+                handles[rule] = axes.errorbar(
+                    mean, height, xerr=error, markersize=4.5, ls="", **_STYLES[rule]
+                )
+        axes.set(title=_short(name, 24), xlabel="accuracy (%)", ylim=(len(labels) - 0.5, -0.5))
+        axes.set_yticks(range(len(labels)), [_short(label, 28) for label in labels])
+        axes.locator_params("x", nbins=4)
+        axes.margins(x=0.12)
+        axes.grid(axis="x", color="#ddd")
+    for axes in grid[len(chart.panels) :]:
+        axes.set_axis_off()
+    figure.legend(
+        [handles[rule][0] for rule in rules], rules, loc="outside upper center", ncols=4, frameon=False
+    )
+    return figure
+
+
+def _short(name: str, width: int) -> str:
+    return "\n".join(textwrap.wrap(visible(name), width, max_lines=2, placeholder="…"))

@@ -1,0 +1,56 @@
+"""One table with a row for each figure, unrounded, for further analysis."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from carom.records.cells import csv_text
+from carom.report.compose import Report
+from carom.report.costs import costs
+from carom.report.gaps import setting_name
+from carom.report.runs import Run
+from carom.report.scores import mean_of, scores
+
+FORMAT = 1
+_PLACE = ("quantity", "backbone", "dataset", "method", "rule", "domain", "seed")
+_COLUMNS = (*_PLACE, "value", "standard_error", "seeds", "target_queries", "note", "format")
+
+
+def render(report: Report) -> str:
+    rows: list[dict[str, Any]] = []
+    for section in report.sections:
+        for dataset in section.datasets:
+            for label, runs in dataset.rows.items():
+                place = {"backbone": section.title, "dataset": dataset.title, "method": label}
+                for rule in report.rules:
+                    rows += [place | {"rule": rule} | row for row in _figures(rule, runs, report)]
+                rows += [place | {"quantity": name, "value": value} for name, value in costs(runs).items()]
+                notes = dict.fromkeys(caveat for run in runs for caveat in run.caveats)
+                rows += [place | {"quantity": "caveat", "note": note} for note in notes]
+    rows += [{"quantity": "problem", "note": problem} for problem in report.problems]
+    return csv_text([_COLUMNS, *(map((row | {"format": FORMAT}).get, _COLUMNS) for row in rows)])
+
+
+def _figures(rule: str, runs: list[Run], report: Report) -> Iterator[dict[str, Any]]:
+    found = scores(rule, runs)
+    for quantity, estimates in (("accuracy", found.accuracy), ("minus_warmup", found.gain)):
+        if estimates is not None:
+            for domain, estimate in [*estimates.items(), (None, mean_of(list(estimates.values())))]:
+                if estimate.by_seed:
+                    yield {
+                        "quantity": quantity,
+                        "domain": domain,
+                        "value": estimate.mean,
+                        "standard_error": estimate.error(report.domainbed_error),
+                        "seeds": len(estimate.by_seed),
+                        "note": "chosen among fewer settings" * estimate.partial,
+                    }
+    for domain, choices in found.choices.items():
+        for seed, choice in choices.items():
+            yield {
+                "quantity": "choice",
+                "domain": domain,
+                "seed": seed,
+                "value": choice.accuracy,
+                "target_queries": choice.queries,
+                "note": f"step={choice.step} {setting_name(choice.run, runs)}".strip(),
+            }

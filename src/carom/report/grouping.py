@@ -1,0 +1,122 @@
+"""Sorting runs into what may be compared: a section for each backbone, a table for each dataset's copy."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from carom.errors import InputError
+from carom.records.identity import digest
+from carom.report.runs import Run, key_of
+
+# The order of published tables. Other names follow.
+_DATASETS = ("vlcs", "pacs", "office_home", "terra_incognita", "domain_net")
+_METHODS = ("zero_shot", "erm", "coral", "sam", "gsam", "sagm", "disam", "swad", "diwa", "boa")
+_USES_TARGET = {"images": "trained on the target's images", "labels": "trained on the target's labels"}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`rows` holds each method's runs, by its label."""
+
+    name: str
+    title: str
+    domains: tuple[str, ...]
+    rows: dict[str, list[Run]]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for runs in self.rows.values() for run in runs]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    labels: list[str]
+    datasets: list[Dataset]
+
+
+def sections(runs: Sequence[Run], by: Sequence[str] = ()) -> list[Section]:
+    """Each value of a setting named in `by` gets its own row, so that no rule chooses among them."""
+    known = sorted({key for run in runs for key in run.setting})
+    if unknown := [key for key in by if key not in known]:
+        raise InputError(f"No run has the setting {unknown[0]!r}. Their settings are {', '.join(known)}.")
+    groups = _grouped([_promoted(run, by) for run in runs], lambda run: key_of(run.backbone))
+    groups.sort(key=lambda group: (group[0].backbone["uses_target"] != "none", key_of(group[0].backbone)))
+    backbones = [group[0].backbone for group in groups]
+    return [_section(group, _backbone_title(group[0].backbone, backbones), by) for group in groups]
+
+
+def differences(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]]) -> str:
+    """`key=value` for each key in which some of the others differ."""
+    others = list(others)
+    keys = [key for key in values if any(other.get(key) != values[key] for other in others)]
+    return " ".join(f"{key}={_short(values[key])}" for key in keys)
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list):
+        return f"{len(value)} ({digest({'': value})[:4]})"
+    return str(value)[:19] if str(value).startswith("sha256:") else str(value)
+
+
+def _grouped(runs: Iterable[Run], key: Callable[[Run], Any]) -> list[list[Run]]:
+    groups: dict[Any, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return list(groups.values())
+
+
+def _promoted(run: Run, keys: Sequence[str]) -> Run:
+    moved = {key: run.setting[key] for key in keys if key in run.setting}
+    rest = {key: value for key, value in run.setting.items() if key not in moved}
+    return replace(run, method=run.method | moved, setting=rest)
+
+
+def _backbone_title(backbone: Mapping[str, Any], everyone: Sequence[Mapping[str, Any]]) -> str:
+    size, cut, uses = backbone.get("arch.image_size"), backbone.get("max_images"), backbone["uses_target"]
+    parts = [f"{backbone['arch']} at {size} pixels" if size else backbone["arch"]]
+    parts += ["random weights"] * (backbone.get("arch.pretrained") is False)
+    parts += [f"splits cut to {cut} images"] * bool(cut)
+    parts += [_USES_TARGET.get(uses, f"uses_target={uses}")] * (uses != "none")
+    said = ("arch", "arch.image_size", "max_images", "uses_target")
+    alike = [other for other in everyone if all(other.get(key) == backbone.get(key) for key in said)]
+    return ", ".join(filter(None, [*parts, differences(backbone, alike)]))
+
+
+def _section(runs: list[Run], title: str, by: Sequence[str]) -> Section:
+    def order(run: Run) -> tuple[Any, ...]:
+        name = run.method["method"].partition(" ")[0].lower()
+        values = [
+            (value, "") if isinstance(value, int | float) else (0, str(value))
+            for value in run.method.values()
+        ]
+        return _place(name, _METHODS), values
+
+    tunings = {run.method.get("tuning") for run in runs if run.method["method"] != "zero_shot"}
+    runs = sorted(runs, key=order)
+    labels = {key_of(run.method): _label(run.method, len(tunings) > 1, by) for run in runs}
+    copies = _grouped(runs, lambda run: (run.dataset, key_of(run.data)))
+    copies.sort(key=lambda copy: (_place(copy[0].dataset, _DATASETS), key_of(copy[0].data)))
+    datasets = []
+    for copy in copies:
+        name, rows = copy[0].dataset, _grouped(copy, lambda run: key_of(run.method))
+        several = sum(other[0].dataset == name for other in copies) > 1
+        named = f"{name} (data {digest(copy[0].data)[:6]})" if several else name
+        datasets.append(
+            Dataset(name, named, copy[0].domains, {labels[key_of(row[0].method)]: row for row in rows})
+        )
+    if len(tunings) == 1 and None not in tunings:
+        title += f", tuning={min(map(str, tunings))}"
+    return Section(title, list(labels.values()), datasets)
+
+
+def _place(name: str, usual: Sequence[str]) -> tuple[int, str]:
+    return (usual.index(name) if name in usual else len(usual)), name
+
+
+def _label(method: Mapping[str, Any], with_tuning: bool, by: Sequence[str]) -> str:
+    keys = [] if method["method"] == "zero_shot" else [*["tuning"] * with_tuning, "head_init"]
+    extras = [f"{key}={_short(method[key])}" for key in (*keys, *by) if key in method]
+    return " ".join(
+        [method["method"], *([f"from {method['warmup']}"] if "warmup" in method else []), *extras]
+    )

@@ -1,0 +1,97 @@
+"""A finished run as a report sees it, whichever program made it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from carom.records.identity import setting_of
+from carom.records.result import Result
+from carom.records.selection import Candidate
+
+_METHOD = ("method", "warmup", "tuning", "head_init")
+_DATA = ("dataset.domains", "dataset.aliases", "dataset.class_map", "dataset.skip_unreadable")
+
+
+@dataclass(frozen=True)
+class Run:
+    """Runs share a table if `backbone` and `data` agree, and a row if `method` does.
+
+    A selection rule chooses among a row's `setting`s.
+    """
+
+    path: Path
+    backbone: dict[str, Any]
+    dataset: str
+    data: dict[str, Any]
+    domains: tuple[str, ...]
+    method: dict[str, Any]
+    setting: dict[str, Any]
+    seed: int
+    test_domain: str
+    val_domain: str | None
+    candidates: list[Candidate]
+    warmup_candidates: list[Candidate] = field(default_factory=list)
+    cost: dict[str, Any] = field(default_factory=dict)
+    caveats: tuple[str, ...] = ()
+
+    @cached_property
+    def rank(self) -> tuple[int, str]:
+        """Names the setting, and orders it among others. A tie goes to the last, as in DomainBed."""
+        return self.setting.get("hparams_seed", 0), key_of(self.setting)
+
+    @property
+    def held_out(self) -> frozenset[str]:
+        return frozenset(name for name in (self.test_domain, self.val_domain) if name is not None)
+
+    @property
+    def fully_scored(self) -> bool:
+        return all(candidate.target_in_accuracy is not None for candidate in self.candidates)
+
+
+def key_of(values: Mapping[str, Any]) -> str:
+    """h=1 and h=1.0 are one setting."""
+    plain = {k: int(v) if isinstance(v, float) and v.is_integer() else v for k, v in values.items()}
+    return json.dumps(plain, sort_keys=True)
+
+
+def from_result(path: Path, result: Result) -> Run:
+    settings = setting_of(result.settings)
+    backbone = {key: value for key, value in settings.items() if key.partition(".")[0] == "arch"}
+    backbone |= {"max_images": settings["max_images"], "uses_target": result.uses_target}
+    # A cut split uses other images for each seed, so only the fingerprint can be compared.
+    content = result.data.get("content") if settings["max_images"] is None else None
+    cost = dict(result.cost)
+    cost["seconds"] += result.averaging.get("members_seconds", 0.0)
+    return Run(
+        path=path,
+        backbone=backbone,
+        dataset=result.dataset,
+        data={"fingerprint": result.data["fingerprint"], "content": content},
+        domains=tuple(result.data["domains"]),
+        method={key: settings[key] for key in _METHOD if key in settings},
+        setting={k: v for k, v in settings.items() if k not in (*backbone, *_METHOD, *_DATA, "dataset")},
+        seed=result.seed,
+        test_domain=result.test_domain,
+        val_domain=result.val_domain,
+        candidates=result.candidates,
+        warmup_candidates=result.warmup_candidates,
+        cost=cost,
+        caveats=tuple(caveats_of(result)),
+    )
+
+
+def caveats_of(result: Result) -> list[str]:
+    caveats = []
+    if reasons := result.data.get("split_differs"):
+        caveats.append(f"The splits are not DomainBed's: {'; '.join(reasons)}.")
+    if skipped := sum(len(domain.get("skipped", ())) for domain in result.data["domains"].values()):
+        caveats.append(f"Unreadable images left out: {skipped:,}.")
+    if result.averaging.get("found_valley") is False:
+        caveats.append(
+            f"SWAD found no valley with {result.test_domain} held out and seed {result.seed}, and kept its "
+            "last segment."
+        )
+    return caveats

@@ -1,0 +1,89 @@
+"""Zero-shot logits against open_clip's, on random weights."""
+
+import csv
+from pathlib import Path
+
+import open_clip
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from support.configs import architecture
+from support.trees import make_tree
+
+import carom
+from carom.models.text import text_head
+
+PROMPTS = ["a sketch of a Bike", "a sketch of a Desk Lamp", "a sketch of a Mug"]
+
+
+def random_clip(name):
+    config = open_clip.get_model_config(architecture(name).text_model)
+    config["text_cfg"]["layers"] = 2
+    config["vision_cfg"]["layers"] = 1
+    torch.manual_seed(1)
+    clip = open_clip.CLIP(**config, init_logit_scale=4.0).eval().requires_grad_(False)
+    for parameter in clip.parameters():
+        if parameter.ndim == 1:
+            parameter += 0.1 * torch.randn_like(parameter)
+    return clip
+
+
+@pytest.mark.parametrize(
+    "name", ["vit_b32", *(pytest.param(n, marks=pytest.mark.slow) for n in ("vit_b16", "vit_l14"))]
+)
+def test_a_zero_shot_run_has_open_clips_logits(train, command, name):
+    save_file((clip := random_clip(name)).state_dict(), "clip")
+    make_tree(Path("tree"), ["a", "b"])
+    model = f"arch={name} arch.pretrained=clip arch.image_size=224 +arch.options.depth=1 method=zero_shot"
+    run = train("dataset=folder", "dataset.root=tree", *model.split(), "template=a sketch of a {}")
+    assert (len(run.result["candidates"]), run.result["cost"]["batch_gradient_passes"]) == (1, 0)
+    with (run.folder / "metrics.csv").open() as file:
+        assert len(list(csv.DictReader(file))) == 1
+    assert command("export", "runs", "-o", "model.safetensors").code == 0
+
+    ours = carom.load_model("model.safetensors")
+    images = [Image.open(path) for path in sorted(Path("tree/b").glob("*/000.png"))]
+    transform = open_clip.image_transform(224, is_train=False, resize_mode="squash", interpolation="bilinear")
+    expected, _ = clip.get_logits(torch.stack(list(map(transform, images))), open_clip.tokenize(PROMPTS))
+    torch.testing.assert_close(
+        ours(torch.stack(list(map(ours.preprocess, images)))), expected, atol=1e-4, rtol=0
+    )
+    Path("clip").unlink()
+
+
+def test_a_text_tower_under_transformers_names(tmp_path):
+    weights = (clip := random_clip("vit_b32")).state_dict()
+    names = {
+        "token_embedding": "embeddings.token_embedding",
+        "positional_embedding": "embeddings.position_embedding.weight",
+        "transformer.resblocks": "encoder.layers",
+        "ln_final": "final_layer_norm",
+        "ln_": "layer_norm",
+        ".attn.": ".self_attn.",
+        "c_fc": "fc1",
+        "c_proj": "fc2",
+    }
+    saved = {
+        "text_projection.weight": weights.pop("text_projection").T,
+        "logit_scale": weights.pop("logit_scale"),
+    }
+    for key, tensor in weights.items():
+        if not key.startswith("visual."):
+            for old, new in names.items():
+                key = key.replace(old, new)
+            parts = zip("qkv", tensor.chunk(3), strict=True) if "in_proj_" in key else [("", tensor)]
+            saved |= {
+                f"text_model.{key.replace('in_proj_', f'{letter}_proj.')}": part for letter, part in parts
+            }
+    save_file({key: tensor.contiguous().clone() for key, tensor in saved.items()}, path := tmp_path / "clip")
+    head = text_head(architecture("vit_b32"), path, ["Bike", "Desk_Lamp", "Mug"], "a sketch of a {}")
+    expected = clip.encode_text(open_clip.tokenize(PROMPTS), normalize=True) * clip.logit_scale.exp()
+    torch.testing.assert_close(head, expected, atol=1e-4, rtol=0)
+    path.unlink()
+
+
+def test_weights_without_a_text_tower_are_refused(tmp_path):
+    save_file({"visual.proj": torch.ones(1)}, tmp_path / "vision")
+    with pytest.raises(carom.InputError, match="no text tower"):
+        text_head(architecture("vit_b32"), tmp_path / "vision", ["a"], "{}")
