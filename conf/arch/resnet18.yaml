@@ -1,5 +1,5 @@
 # @package _global_
-# ResNet-18 from ImageNet-1k, with frozen batch statistics. Global, so that it can choose the tuning.
+# ResNet-18 from ImageNet-1k, with frozen batch statistics. Global, so that it can choose tuning and hvp.
 defaults:
   - override /tuning: norm
 
@@ -14,3 +14,5 @@ arch:
   image_size: 224
   # DomainBed's rate, for tuning=full.
   full_lr: 0.00005
+# A ReLU's gradient jumps, which finite differences take for curvature.
+hvp: exact

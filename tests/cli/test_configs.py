@@ -82,6 +82,7 @@ def test_an_explicit_override_beats_a_preset(overrides, expected):
 def test_a_backbone_chooses_its_tuning_and_a_tuning_its_rate(overrides, expected):
     config = composed(*overrides.split())
     assert (config.tuning.name, config.lr, config.arch.image_size) == expected
+    assert config.hvp == ("exact" if "resnet" in overrides else "finite_difference")
 
 
 @pytest.mark.parametrize(

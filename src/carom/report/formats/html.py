@@ -13,7 +13,7 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>carom report</title>
 <style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c1e21; background: white; max-width: 70rem;
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c1e21; background: white; max-width: 80rem;
        margin: 2rem auto; padding: 0 1rem; }
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ccc; }
 h3 { margin: 2rem 0 0; }

@@ -66,6 +66,6 @@ def _block(block: Block) -> str:
             header, *body = (" & ".join(map(_text, row)) + r" \\" for row in rows)
             begin = rf"\fitted{{\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}"
             return "\n".join(
-                [begin, r"\toprule{}", header, r"\midrule{}", *body, r"\bottomrule", r"\end{tabular}}"]
+                [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}}"]
             )
     return ""
