@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from support.configs import architecture
 from torch import nn
 
 from carom.geometry.flat import FlatModel
@@ -16,6 +17,9 @@ from carom.methods.gsam import GSAM
 from carom.methods.sagm import SAGM
 from carom.methods.sam import SAM
 from carom.methods.swad import SWAD
+from carom.models.architecture import Tuning
+from carom.models.backbone import build_backbone
+from carom.models.classifier import Classifier
 from carom.training.minibatch import Minibatch
 
 DOMAINS, EACH, WIDTH = 3, 6, 4
@@ -137,3 +141,19 @@ def test_one_source_leaves_no_domains_to_compare(method, simpler, micro_batch):
 def test_only_a_penalty_over_micro_batches_costs_a_further_pass(method, micro_batch, expected):
     step(method, micro_batch, passes=(passes := Passes()))
     assert (passes.loss, passes.gradient) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "tuning"),
+    [("tiny", {}, Tuning("deep", 2)), ("resnet18", {"options": {"channels": [4] * 4}}, Tuning("full"))],
+)
+def test_micro_batches_change_nothing_on_real_backbones(name, changes, tuning):
+    torch.manual_seed(0)
+    model = Classifier(build_backbone(architecture(name, **changes), None), tuning, 3).double().train()
+    model.head.reset_parameters()
+    flat, images, labels = FlatModel(model), torch.randint(256, (9, 3, 28, 28)), torch.randint(3, (9,))
+    for method in (CORAL(1.0), DISAM(0.05, 0.1)):
+        whole, cut = (
+            method.gradient(Minibatch(flat, images, labels, 3, n, Passes()), flat.point()) for n in (9, 2)
+        )
+        torch.testing.assert_close(cut, whole, atol=1e-10, rtol=1e-10)

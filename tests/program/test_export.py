@@ -113,6 +113,16 @@ def test_every_image_gets_a_row_and_clutter_none(model, command):
     assert table(command("predict", model, good["path"]).out) == [good]
 
 
+@pytest.mark.parametrize(("inside", "path"), [("photos", "."), ("photos/sub", ".."), (".", "photos/sub/..")])
+def test_a_folder_named_by_dots(model, command, tmp_path, monkeypatch, inside, path):
+    Path("photos/sub").mkdir(parents=True)
+    for name in ("a.png", "sub/b.png"):
+        Image.new("RGB", (9, 9)).save(f"photos/{name}")
+    monkeypatch.chdir(inside)
+    rows = table(command("predict", tmp_path / model, path).out)
+    assert [Path(row["path"]).name for row in rows] == ["a.png", "b.png"]
+
+
 def test_local_weights_may_move_but_not_change(train, command, monkeypatch):
     weights = build_backbone(architecture("tiny"), None).state_dict()
     save_file(weights, "mine")

@@ -51,6 +51,21 @@ def test_a_dry_run_says_what_is_done_and_lists_no_job_twice(train):
     ]
 
 
+def test_a_methods_key_reaches_only_the_methods_that_have_it(train):
+    methods = ["method=erm,sam,diwa", "test_domain=handwritten", "-m"]
+    Path("mine").mkdir()
+    jobs = listed(
+        train(*methods, "--config-dir", "mine", "method.rho=0.1,0.2", "method.of=[erm,sam]", "--dry-run")
+    )
+    assert [overrides for _, overrides in jobs] == [
+        "method=erm",
+        "method=sam method.rho=0.1",
+        "method=sam method.rho=0.2",
+        "method=diwa method.of=[erm,sam]",
+    ]
+    assert "No job of the sweep has the key method.roh" in train(*methods, "method.roh=1").err
+
+
 def test_a_report_names_the_jobs_that_a_broken_sweep_never_reached(train, command):
     assert train("lr=1e37,0.1", "method=erm", "steps=6", "test_domain=handwritten", "-m").code == 1
     failed, absent = problems(command("report", "runs", "--format", "csv"))

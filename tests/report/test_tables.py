@@ -152,6 +152,7 @@ def test_every_run_without_a_result_is_named(report):
     cut.result.write_text("{")
     odd.result.write_text(odd.result.read_text().replace("0.5", "50"))
     newer.result.write_text('{"format": 99}')
+    unscored = store(flat(None), seed=7)
     shutil.copytree(good.path, "runs/copy")
 
     outcome = report()
@@ -164,6 +165,7 @@ def test_every_run_without_a_result_is_named(report):
         f"{cut.result} is damaged",
         f"{odd.path} is not as expected",
         f"{newer.result} has format 99",
+        f"{unscored.path} is not as expected",
         "repeats runs/copy",
     ):
         assert words in said

@@ -1,8 +1,11 @@
 """Running a command under Hydra, so that a user's mistake ends in one message and no traceback."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -32,6 +35,9 @@ _TEXT_KEYS = (
 )
 # Hydra's grammar has no way to write an accent in a key, so these pass it as text and are read as YAML.
 _NAME_COLLECTIONS = ("dataset.domains", "dataset.aliases", "dataset.class_map")
+_FLAGS_WITH_VALUES = re.compile(r"-(c|p|i|cp|cn|cd|sc)|--(cfg|package|info|config-(path|name|dir))")
+# Keys that only some of a sweep's methods and tunings have.
+OPTIONAL_KEYS = ("method.", "warmup.", "tuning.")
 
 OmegaConf.register_new_resolver("round_up", lambda size, unit: -(-size // unit) * unit, replace=True)
 # Hydra would make a folder named ~, which is dangerous to remove.
@@ -51,8 +57,7 @@ def run_app(command: str, job: Callable[[DictConfig], object], arguments: Sequen
 
     if {"-m", "--multirun"} & {*arguments} and {"-c", "--cfg", "-i", "--info"} & {*arguments}:
         raise InputError("--cfg and --info show one job. Leave out -m, and give each key one value.")
-    # Hydra's parser takes -m before or after the overrides, but not among them.
-    ordered = sorted(map(_as_typed, arguments), key=lambda argument: argument not in ("-m", "--multirun"))
+    ordered = _for_hydra(arguments)
     app = hydra.main(config_path=str(CONF_DIR), config_name=command, version_base="1.3")(guarded)
     # Hydra reads only sys.argv, and prints errors itself unless told to raise them.
     with patch.object(sys, "argv", [sys.argv[0], *ordered]), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
@@ -78,6 +83,27 @@ def typed_override(key: str, text: str) -> str:
         if _as_typed(plain) == text_override(key, text) or _parsed(plain) == text
         else text_override(key, text)
     )
+
+
+def _for_hydra(arguments: Sequence[str]) -> list[str]:
+    """Hydra's parser takes flags before or after the overrides, but not among them."""
+    overrides, flags, sweeping = [], [], bool({"-m", "--multirun"} & {*arguments})
+    for previous, argument in pairwise(["", *arguments]):
+        if argument.startswith("-") or _FLAGS_WITH_VALUES.fullmatch(previous):
+            flags.append(argument)
+        else:
+            overrides.append(_as_choice(argument) if sweeping else argument)
+    return [*map(_as_typed, overrides), *flags]
+
+
+def _as_choice(argument: str) -> str:
+    """Hydra would try one value on the default method, which may lack the key. A choice is put off."""
+    key, _, value = argument.partition("=")
+    if key.startswith(OPTIONAL_KEYS):
+        with suppress(HydraException):
+            if value and not OverridesParser.create().parse_override(argument).is_sweep_override():
+                return f"{key}=choice({value})"
+    return argument
 
 
 def _as_typed(argument: str) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from omegaconf import DictConfig
 
 from carom.cli.datasets import Datasets
-from carom.cli.hydra_app import text_override
+from carom.cli.hydra_app import OPTIONAL_KEYS, text_override
 from carom.cli.plan import plan_run, require_members, with_members
 from carom.cli.sections import plain
 from carom.errors import InputError
@@ -34,7 +34,7 @@ class Job(NamedTuple):
 
 def plan_sweep(grid: Sequence[list[str]], compose: Compose, datasets: Datasets) -> list[Job]:
     """A mistake in the last job should not surface hours after the first began."""
-    points = [point for typed in grid for point in _named_grid(typed, compose)]
+    points = _with_own_keys([point for typed in grid for point in _named_grid(typed, compose)], compose)
     jobs: dict[Path, Job] = {}
     with progress_bar("planning", "settings", len(points), brief=True) as bar:
         for point in points:
@@ -84,6 +84,24 @@ def _named_grid(typed: list[str], compose: Compose) -> list[list[str]]:
         raise InputError(f"sweep.{wrong[0]} must be a list of values, as in 'sweep.{wrong[0]}=[1,2]'.")
     choices = [[f"{key}={'null' if value is None else value}" for value in grid[key]] for key in grid]
     return [[*point, *typed] for point in itertools.product(*choices)]
+
+
+def _with_own_keys(points: list[list[str]], compose: Compose) -> list[list[str]]:
+    """method.rho reaches the methods that have a rho. If none has, it is a mistake."""
+    fitted, asked, used = [], set[str](), set[str]()
+    for point in points:
+        optional = {
+            override: override.partition("=")[0] for override in point if override.startswith(OPTIONAL_KEYS)
+        }
+        if optional:
+            config = compose([override for override in point if override not in optional])
+            own = {key for key in optional.values() if key.partition(".")[2] in config[key.partition(".")[0]]}
+            point = [override for override in point if override not in optional or optional[override] in own]
+            asked, used = asked | {*optional.values()}, used | own
+        fitted.append(point)
+    if unused := sorted(asked - used):
+        raise InputError(f"No job of the sweep has the key {unused[0]}. Add --help to list a job's keys.")
+    return fitted
 
 
 def _hold_out_each(point: list[str], config: DictConfig, datasets: Datasets) -> Iterator[Job]:

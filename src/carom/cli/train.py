@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 
 
 def main(arguments: Sequence[str]) -> None:
-    typed = ["dry_run=true" if argument == "--dry-run" else argument for argument in arguments]
+    typed = ["dry_run=true"] * ("--dry-run" in arguments) + [
+        word for word in arguments if word != "--dry-run"
+    ]
     named = any(argument.startswith("sweep=") for argument in typed)
     decided = {"-m", "--multirun", "-c", "--cfg", "-i", "--info", "-h", "--help"} & {*typed}
     run_app("train", train, [*typed, "-m"] if named and not decided else typed)

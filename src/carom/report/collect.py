@@ -11,6 +11,7 @@ from carom.records import plans
 from carom.records.files import read_json
 from carom.records.folder import FAILURE_FORMAT, RunFolder
 from carom.records.result import read_result
+from carom.records.selection import RULES, select
 from carom.report import domainbed
 from carom.report.runs import Run, from_result, key_of
 
@@ -84,6 +85,12 @@ def _checked(run: Run) -> Run:
         scored = (candidate.target_in_accuracy or 0, candidate.val_in_accuracy or 0)
         if not all(0 <= value <= 1 for value in (*scored, *(candidate.out_accuracy[d] for d in run.domains))):
             raise ValueError(f"an accuracy at step {candidate.step} is no fraction")
+    for stage in filter(None, (run.candidates, run.warmup_candidates)):
+        if any(
+            stage[select(rule, stage, run.test_domain, run.val_domain)].target_in_accuracy is None
+            for rule in RULES
+        ):
+            raise ValueError("a chosen candidate has no target accuracy")
     return run
 
 

@@ -186,5 +186,7 @@ def _chart(dataset: Dataset, by_rule: dict[str, dict[str, Scores]], report: Repo
                     error = estimate.error(report.domainbed_error)
                     panel[label][rule] = (100 * estimate.mean, None if error is None else 100 * error)
     drawn = {name: panel for name, panel in panels.items() if any(panel.values())}
-    caption = f"Accuracy on {dataset.title} by held-out domain and rule, with its error. Hollow marks are oracles."
+    caption = (
+        f"Accuracy on {dataset.title} by held-out domain and rule, with its error. Hollow marks are oracles."
+    )
     return Chart(caption, drawn) if drawn else None

@@ -15,6 +15,8 @@ from carom.records.selection import Candidate
 from carom.report.runs import Run
 
 RESULTS = "results.jsonl"
+# What DomainBed runs when `steps` is unset.
+_STEPS = 5001
 _DATASETS = {
     "vlcs": "VLCS",
     "pacs": "PACS",
@@ -38,7 +40,7 @@ def read_run(folder: Path) -> Run | str:
             raise InputError(f"{folder / RESULTS} is missing or is not JSON Lines ({error}).") from error
         records = {}
     steps = sorted(records)
-    if not steps or not (done or steps[-1] + 1 == records[steps[-1]]["args"].get("steps")):
+    if not steps or not (done or steps[-1] + 1 == (records[steps[-1]]["args"].get("steps") or _STEPS)):
         errors = (folder / "err.txt").read_text(errors="replace") if (folder / "err.txt").exists() else ""
         if "Traceback" in errors:
             return f"Failed: {folder}: {errors.strip().splitlines()[-1]}"

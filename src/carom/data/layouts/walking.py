@@ -40,10 +40,8 @@ def files_ending(folder: Path, endings: tuple[str, ...]) -> list[Path]:
 def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
     """(prefix, file names) of the folder and each one below it. A prefix is empty or ends in a slash."""
     # A link back up the tree would list images again, or another class's.
-    real = folder.resolve()
-    seen = {
-        str(above) for above in (*real.parents, *folder.parent.resolve().parents, folder.parent.resolve())
-    }
+    real, parent = folder.resolve(), Path(os.path.normpath(folder.absolute())).parent.resolve()
+    seen = {str(above) for above in (*real.parents, *parent.parents, parent)}
     pending = [""]
     while pending:
         prefix = pending.pop()
