@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A setting, file or model that carom cannot use. The message gives the cause and the remedy."""
 
 
+def os_message(error: OSError) -> str:
+    return f"{error.strerror or error}{f': {error.filename}' * bool(error.filename)}."
+
+
 def require_integer(name: str, value: object, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")

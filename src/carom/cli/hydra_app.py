@@ -16,7 +16,7 @@ from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from carom.errors import InputError
+from carom.errors import InputError, os_message
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package. A checkout has them at its top, where they are edited.
@@ -128,7 +128,7 @@ def _parsed(argument: str) -> object:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+        return os_message(error)
     if isinstance(error, OverrideParseException):
         return (
             f"{error.override!r} is not an override. Write key=value, and quote a value with odd characters."

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from carom.cli.signals import Stopped, stopping_on_signals
-from carom.errors import InputError
+from carom.errors import InputError, os_message
 
 COMMANDS = {
     "train": "Tune prompts on the source domains, play billiards, and score the held-out domain",
@@ -40,10 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        print(
-            f"error: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}.",
-            file=sys.stderr,
-        )
+        print(f"error: {os_message(error)}", file=sys.stderr)
         return 1
     except Stopped as stop:
         print("Stopped. Run the same command to go on.", file=sys.stderr)

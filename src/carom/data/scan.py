@@ -1,7 +1,6 @@
 """Decoding images once, to name the unreadable ones before training and to learn each one's content."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from carom.data.cache import Cache
 from carom.data.catalog import Domain
+from carom.data.cores import usable_cores
 from carom.data.decoding import Unreadable, decode_intact, salvage
 from carom.data.journal import Journal, signature
 from carom.data.splits import Indices
@@ -48,8 +48,7 @@ def scan(parts: Sequence[tuple[Domain, Indices]], cache: Cache) -> dict[str, Sca
     store = stored[0][0].store
     store.prepare()
     cache.sweep_drafts()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    pool = ThreadPoolExecutor(min(_THREADS, cores))
+    pool = ThreadPoolExecutor(min(_THREADS, usable_cores()))
     bar = progress_bar("checking images", "images", sum(len(indices) for _, indices, _ in stored), brief=True)
     try:
         with Journal(cache, store.base) as journal, bar:

@@ -6,6 +6,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from carom.errors import InputError
+from carom.records.files import require_format
 
 SELECTED_FORMAT = 1
 
@@ -19,10 +20,7 @@ def read_tensors(path: Path, newest_format: int) -> tuple[dict[str, Tensor], dic
             metadata = file.metadata() or {}
             if not (version := metadata.get("carom_format", "")).isdecimal():
                 raise InputError(f"{path} has no carom_format in its metadata, so carom did not write it.")
-            if int(version) > newest_format:
-                raise InputError(
-                    f"{path} has format {version}, and this carom reads up to {newest_format}. Upgrade carom."
-                )
+            require_format(path, {"format": int(version)}, newest_format)
             return {name: file.get_tensor(name) for name in file.keys()}, metadata  # noqa: SIM118
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is not a whole safetensors file ({error}).") from error

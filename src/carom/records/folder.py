@@ -95,16 +95,19 @@ class RunFolder:
         path = self.path / "data.json"
         has_work = self.result.exists() or any(self.path.glob("*.ckpt"))
         if has_work and path.exists():
-            stored = read_json(path, DATA_FORMAT)
-            # `content` was added within the format, so a stored run may lack it.
-            same_content = stored.get("content", record.get("content")) == record.get("content")
-            if same_content and stored.get("fingerprint") == record["fingerprint"]:
+            if same_data(read_json(path, DATA_FORMAT), record):
                 return
             raise InputError(
                 f"The run in {self.path} was made from other images or labels than the dataset holds now. "
                 "Pass another output_dir or dataset.name to keep it, or delete its folder to start again."
             )
         write_json(path, {"format": DATA_FORMAT, **record})
+
+
+def same_data(stored: dict[str, Any], record: dict[str, Any]) -> bool:
+    # `content` was added within the format, so a stored run may lack it.
+    same_content = stored.get("content", record.get("content")) == record.get("content")
+    return bool(same_content and stored.get("fingerprint") == record["fingerprint"])
 
 
 def _path_part(name: str) -> str:

@@ -19,8 +19,13 @@ _START = (
 )
 
 
+def key_of(settings: dict[str, Any]) -> str:
+    """Equal settings give equal text."""
+    return json.dumps(_canonical(settings), sort_keys=True)
+
+
 def digest(settings: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(_canonical(settings), sort_keys=True).encode()).hexdigest()[:10]
+    return hashlib.sha256(key_of(settings).encode()).hexdigest()[:10]
 
 
 def setting_of(settings: dict[str, Any]) -> dict[str, Any]:

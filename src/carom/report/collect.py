@@ -10,10 +10,11 @@ from carom.errors import InputError
 from carom.records import plans
 from carom.records.files import read_json
 from carom.records.folder import FAILURE_FORMAT, RunFolder
+from carom.records.identity import key_of
 from carom.records.result import read_result
 from carom.records.selection import RULES, select
 from carom.report import domainbed
-from carom.report.runs import Run, from_result, key_of
+from carom.report.runs import Run, from_result
 
 
 @dataclass

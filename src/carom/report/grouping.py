@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from carom.errors import InputError
-from carom.records.identity import digest
-from carom.report.runs import Run, key_of
+from carom.records.identity import digest, key_of
+from carom.report.runs import Run
 
 # The order of published tables. Other names follow.
 _DATASETS = ("vlcs", "pacs", "office_home", "terra_incognita", "domain_net")

@@ -1,13 +1,11 @@
 """A finished run as a report sees it, whichever program made it."""
 
-import json
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from carom.records.identity import setting_of
+from carom.records.identity import key_of, setting_of
 from carom.records.result import Result
 from carom.records.selection import Candidate
 
@@ -49,12 +47,6 @@ class Run:
     @property
     def fully_scored(self) -> bool:
         return all(candidate.target_in_accuracy is not None for candidate in self.candidates)
-
-
-def key_of(values: Mapping[str, Any]) -> str:
-    """h=1 and h=1.0 are one setting."""
-    plain = {k: int(v) if isinstance(v, float) and v.is_integer() else v for k, v in values.items()}
-    return json.dumps(plain, sort_keys=True)
 
 
 def from_result(path: Path, result: Result) -> Run:

@@ -1,9 +1,8 @@
 """Turning the hardware that was asked for into a device that is there."""
 
-import os
-
 import torch
 
+from carom.data.cores import usable_cores
 from carom.errors import InputError
 from carom.training.settings import Hardware
 
@@ -35,5 +34,4 @@ def choose_workers(hardware: Hardware, device: torch.device) -> int:
     """On a CPU the model already uses every core, so loading in other processes would only compete."""
     if hardware.workers is not None:
         return hardware.workers
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 0 if device.type == "cpu" else min(8, cores - 1)
+    return 0 if device.type == "cpu" else min(8, usable_cores() - 1)

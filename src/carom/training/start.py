@@ -16,6 +16,7 @@ from carom.methods.swad import SWAD
 from carom.models.classifier import Classifier
 from carom.progress import progress_bar
 from carom.records import metrics
+from carom.records.folder import same_data
 from carom.training.data import RunData
 from carom.training.scoreboard import Scoreboard
 from carom.training.selected import selected_point
@@ -57,7 +58,7 @@ def tune(model: Classifier, data: RunData, tracker: Tracker, device: torch.devic
 def _diwa(rule: DiWA, scoreboard: Scoreboard) -> tuple[torch.Tensor, dict[str, Any]]:
     members, data = scoreboard.settings.members, scoreboard.data.summary()
     for folder, result in members:
-        if any(result.data.get(key, data[key]) != data[key] for key in ("fingerprint", "content")):
+        if not same_data(result.data, data):
             raise InputError(
                 f"The run in {folder.path} was made from other images or labels than the dataset holds now, "
                 "so DiWA cannot average it. Move it out of output_dir."
