@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
+import torch
 from torch import Tensor
 
 from carom.geometry.billiard import Ball
@@ -11,7 +12,7 @@ from carom.geometry.explore import advance
 from carom.geometry.objective import Objective, Passes
 from carom.geometry.status import Status
 from carom.geometry.table import WALL_TOLERANCE
-from carom.geometry.trajectory import Trajectory, centre_of_mass, from_state, to_state
+from carom.geometry.trajectory import Trajectory, from_state, to_state
 from carom.progress import progress_bar
 from trials.arena import Arena
 
@@ -43,7 +44,12 @@ class Path:
 
     @property
     def centre(self) -> Tensor:
-        return centre_of_mass(self.corners)
+        """The mean of all points on the chords: their middles, weighted by length."""
+        if not self.walls:
+            return self.corners[0]
+        points = torch.stack(self.corners)
+        lengths = points.diff(dim=0).norm(dim=1)
+        return lengths / lengths.sum() @ (points[:-1] + points[1:]) / 2
 
 
 def cost(passes: Passes) -> float:

@@ -22,6 +22,7 @@ def test_the_centre_is_the_mean_of_the_points_along_the_path():
     corners = torch.tensor([[0.0, 0], [3, 0], [3, 1]])
     # Three units of length about (1.5, 0), and one about (3, 0.5).
     torch.testing.assert_close(Path(list(corners), 0).centre, torch.tensor([1.875, 0.125]))
+    assert Path([corners[1]], 0).centre.tolist() == [3, 0]
 
 
 def test_a_block_basis_spans_each_start_and_its_products():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support.surfaces import Surface, bowl, explore_surface
+from support.surfaces import bowl, explore_surface
 
 SEARCHES = ["interpolate", "golden"]
 
@@ -35,19 +35,6 @@ def test_with_a_thin_wall_the_path_is_the_closed_form(monkeypatch, K, search, hv
     expected = closed_form(matrix.numpy(), start.numpy(), K, 0.1, 12)
     assert trajectory.status == "complete"
     np.testing.assert_allclose([trajectory.parameters(i) for i in range(12)], expected, atol=1e-5)
-
-
-def test_the_centre_is_the_mean_of_evenly_spaced_points_of_the_closed_form(monkeypatch):
-    monkeypatch.setattr("carom.geometry.explore.WALL_TOLERANCE", 1e-9)
-    matrix, start = bowl([0.3, 0.6, 1.0, 1.5, 2.2, 3.0], seed=0)
-    trajectory = explore_surface(lambda x: x @ matrix @ x / 2, start, K=3, delta_loss=0.1, bounces=7)
-    corners = np.array([start.numpy(), *closed_form(matrix.numpy(), start.numpy(), 3, 0.1, 7)])
-    covered = np.cumsum([0, *np.linalg.norm(np.diff(corners, axis=0), axis=1)])
-    evenly = (np.arange(10_000) + 0.5) / 10_000 * covered[-1]
-    trajectory.load_centre(model := Surface(None, start))
-    [centre] = model.parameters()
-    expected = [np.interp(evenly, covered, coordinate).mean() for coordinate in corners.T]
-    np.testing.assert_allclose(centre.detach(), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("h", [1e-4, 0.5, 300.0])

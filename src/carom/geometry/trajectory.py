@@ -1,6 +1,5 @@
 """The ball's path, kept as K numbers a point."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,24 +59,6 @@ class Trajectory:
     def load(self, model: nn.Module, i: int) -> None:
         """Writes wall i into the model's trainable parameters."""
         FlatModel(model).load(self.parameters(i))
-
-    def centre(self) -> Tensor:
-        """The path's centre of mass, flat as `parameters` is. Without a wall, this is θ₀."""
-        origin = torch.zeros_like(self.ball.position)
-        return self.table.point(centre_of_mass([origin, *(wall.ball.position for wall in self.walls)]))
-
-    def load_centre(self, model: nn.Module) -> None:
-        """Writes the centre into the model's trainable parameters."""
-        FlatModel(model).load(self.centre())
-
-
-def centre_of_mass(corners: Sequence[Tensor]) -> Tensor:
-    """The mean of all points on the chords between `corners`: their middles, weighted by length."""
-    if len(corners) == 1:
-        return corners[0]
-    points = torch.stack(list(corners))
-    lengths = points.diff(dim=0).norm(dim=1)
-    return lengths / lengths.sum() @ (points[:-1] + points[1:]) / 2
 
 
 def to_state(trajectory: Trajectory) -> dict[str, Any]:
