@@ -60,6 +60,20 @@ def test_a_middle_that_validates_best_is_the_model_that_is_kept(train, learnable
     assert torch.equal(selected(folder), entered[3])
 
 
+def test_for_leave_one_out_only_the_middles_are_scored_anew(train, learnable, monkeypatch):
+    job = [*learnable, "leave_one_out=true", "test_domain=b"]
+    boa = train(*job)
+    scored, score = [], Scoreboard._score_held_out
+    monkeypatch.setattr(Scoreboard, "_score_held_out", lambda s, i, at: scored.append(i) or score(s, i, at))
+    [folder] = set(train(*job, "method=carom").folders) - {boa.folder}
+    assert scored == [1 + 2 * chord for chord in range(len(boa.result["billiard"]["walls"]))]
+    last = [
+        [line for line in (run / "confusion.csv").read_text().splitlines() if "target_last" in line]
+        for run in (boa.folder, folder)
+    ]
+    assert last[0] == last[1] != []
+
+
 def test_without_a_bounce_it_is_the_warm_ups_choice(train, learnable):
     alone = train(*learnable, "method=sam", into="alone")
     assert torch.equal(

@@ -117,10 +117,10 @@ class BilliardModule(Stage):
         scoreboard = Scoreboard(metrics.PATH, self.flat, self.data)
         behind = scoreboard.start_from(self.warmup).to(self.flat.device)
         with progress_bar("middles", "chords", len(self.trajectory)) as bar:
-            for chord, known in enumerate(self.scoreboard.candidates[1:]):
+            for chord in range(len(self.trajectory)):
                 wall = self.trajectory.parameters(chord)
                 scoreboard.enter(2 * chord + 1, (behind + wall) / 2)
-                scoreboard.enter_known(2 * chord + 2, wall, known)
+                scoreboard.enter_known(2 * chord + 2, wall, self.scoreboard, chord + 1)
                 behind = wall
                 bar.update()
         return scoreboard

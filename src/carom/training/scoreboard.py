@@ -32,16 +32,16 @@ class Scoreboard:
             self._score_held_out(len(self.candidates) - 1, point)
         return self.candidates[-1]
 
-    def enter_known(self, step: int, point: Tensor, known: Candidate) -> None:
-        """Enters a point that another stage has scored."""
-        self._add(replace(known, stage=self.stage, step=step), point)
+    def enter_known(self, step: int, point: Tensor, earlier: "Scoreboard", place: int) -> None:
+        """Enters a point that another stage has scored, with all that is known of it."""
+        if place in earlier._predictions:
+            self._predictions[len(self.candidates)] = earlier._predictions[place]
+        self._add(replace(earlier.candidates[place], stage=self.stage, step=step), point)
 
     def start_from(self, earlier: "Scoreboard") -> Tensor:
-        """Enters another stage's `source_val` choice as step 0, with what is known of it."""
+        """Enters another stage's `source_val` choice as step 0."""
         place = earlier._select("source_val")
-        self.enter_known(0, earlier._points[place], earlier.candidates[place])
-        if place in earlier._predictions:
-            self._predictions[0] = earlier._predictions[place]
+        self.enter_known(0, earlier._points[place], earlier, place)
         return earlier._points[place]
 
     def source_validation(self, point: Tensor) -> tuple[float, float]:
