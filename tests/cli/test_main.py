@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 from carom.cli.main import main
 
@@ -39,3 +41,9 @@ def test_an_unknown_command_lists_the_known_ones(capsys):
     error = capsys.readouterr().err
     assert "no command 'trian'" in error
     assert "\n  train" in error
+
+
+def test_the_version_is_the_projects(capsys):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"carom {project['project']['version']}\n"

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
+from importlib import import_module, metadata
 
 from carom.cli.signals import STOPPED, Stopped, stopping_on_signals
 from carom.errors import InputError, os_message
@@ -26,6 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or [""]
     if command in ("-h", "--help"):
         print(_usage())
+        return 0
+    if command == "--version":
+        print(f"carom {metadata.version('carom')}")
         return 0
     if command not in COMMANDS:
         print(f"error: there is no command {command!r}.\n\n" * bool(command) + _usage(), file=sys.stderr)
@@ -54,4 +57,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _usage() -> str:
     commands = "\n".join(f"  {name:<11}{summary}" for name, summary in COMMANDS.items())
-    return f"usage: carom COMMAND [ARGUMENTS]\n\n{commands}\n\n`carom COMMAND --help` says more."
+    more = "`carom COMMAND --help` says more, and `carom --version` names the release."
+    return f"usage: carom COMMAND [ARGUMENTS]\n\n{commands}\n\n{more}"
