@@ -69,9 +69,13 @@ def read(ledger: Path) -> list[Line]:
         return list(csv.DictReader(file))
 
 
-def entered(ledger: Path, target: str, seed: int, overrides: list[str]) -> Line:
+def job(target: str, seed: int, overrides: list[str]) -> list[str]:
     dataset, _, domain = target.partition("/")
-    overrides = [*PACS, *STUDY, *overrides, f"dataset={dataset}", f"test_domain={domain}", f"seed={seed}"]
+    return [*PACS, *STUDY, *overrides, f"dataset={dataset}", f"test_domain={domain}", f"seed={seed}"]
+
+
+def entered(ledger: Path, target: str, seed: int, overrides: list[str]) -> Line:
+    overrides = job(target, seed, overrides)
     # With the setting's digest, a line made under other settings is never taken for this one.
     setting = digest(setting_of(planned([*overrides, "method=carom"]).identity()))
     key = {"target": target, "seed": str(seed), "setting": setting}
@@ -107,13 +111,18 @@ def table(lines: Sequence[Line]) -> str:
     return "\n".join(rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("ledger", type=Path)
+def parser_of_jobs(description: str, *paths: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    for name in paths:
+        parser.add_argument(name, type=Path)
     parser.add_argument("overrides", nargs="*", help="of carom train; give them before the flags")
     parser.add_argument("--targets", nargs="+", default=TARGETS)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
-    asked = parser.parse_args()
+    return parser
+
+
+def main() -> None:
+    asked = parser_of_jobs(__doc__, "ledger").parse_args()
     asked.ledger.parent.mkdir(parents=True, exist_ok=True)
     places = [(target, seed) for seed in asked.seeds for target in asked.targets]
     print(table([entered(asked.ledger, *place, asked.overrides) for place in places]))
