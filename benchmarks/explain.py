@@ -18,9 +18,9 @@ from carom.cli.job import working
 from carom.data.batches import FixedBatches
 from carom.geometry.flat import FlatModel
 from carom.geometry.measuring import measuring
-from carom.models.tensors import SELECTED_FORMAT, read_tensors
 from carom.records.result import Result
 from carom.training.run import run
+from carom.training.selected import selected_point
 
 # Each column's format.
 _COLUMNS = {
@@ -61,8 +61,7 @@ def measured(overrides: list[str]) -> dict[str, float]:
         raise SystemExit(f"The ball found no wall with {boa.test_domain} held out, so there is no path.")
     model, data = warmed_up([*overrides, "method=boa"])
     flat = FlatModel(model)
-    tensors, _ = read_tensors(data.folder.selected("target_last"), SELECTED_FORMAT)
-    last_wall = torch.cat([tensors[name].reshape(-1) for name in flat.trainable]).to(flat.device)
+    last_wall = selected_point(data.folder, "target_last", flat).to(flat.device)
     with measuring(model, flat.device):
         losses = [mean_loss(flat, point, data.source_splits.values()) for point in (flat.point(), last_wall)]
     on_sample = boa.billiard["start_loss"], boa.billiard["walls"][-1]["loss"]

@@ -40,6 +40,6 @@ def save_selected(scoreboard: Scoreboard, data: RunData) -> None:
     write_confusion(settings.folder.confusion, data.catalog.classes, labels, predictions)
 
 
-def selected_point(folder: RunFolder, model: FlatModel) -> Tensor:
-    tensors, _ = read_tensors(folder.selected("source_val"), SELECTED_FORMAT)
+def selected_point(folder: RunFolder, rule: str, model: FlatModel) -> Tensor:
+    tensors, _ = read_tensors(folder.selected(rule), SELECTED_FORMAT)
     return torch.cat([tensors[name].reshape(-1) for name in model.trainable])

@@ -69,7 +69,7 @@ def _diwa(rule: DiWA, scoreboard: Scoreboard, data: RunData) -> tuple[torch.Tens
 
         def read(place: int) -> torch.Tensor:
             bar.update()
-            return selected_point(members[place].folder, scoreboard.model)
+            return selected_point(members[place].folder, "source_val", scoreboard.model)
 
         points = map(read, range(len(members)))
         mean, kept = rule.average(points, lambda point: scoreboard.source_validation(point)[0])
