@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module, metadata
+from importlib import import_module
 
 from carom.cli.signals import STOPPED, Stopped, stopping_on_signals
 from carom.errors import InputError, os_message
@@ -28,7 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(_usage())
         return 0
     if command == "--version":
-        print(f"carom {metadata.version('carom')}")
+        # Imported here, since it takes longer than the rest of this module's imports together.
+        from importlib.metadata import version
+
+        print(f"carom {version('carom')}")
         return 0
     if command not in COMMANDS:
         print(f"error: there is no command {command!r}.\n\n" * bool(command) + _usage(), file=sys.stderr)
