@@ -1,0 +1,3 @@
+name: variance
+_target_: variance.Variance
+weight: 3.0
