@@ -15,13 +15,12 @@ from statistics import fmean
 
 from scipy.stats import sem, t
 from setting import PACS, STUDY, planned
-from trials.paths import cost
 
+from carom.api.run import run
+from carom.billiard.geometry.objective import Passes
 from carom.cli.job import working
-from carom.geometry.objective import Passes
 from carom.records.identity import digest, setting_of
 from carom.records.result import Result
-from carom.training.run import run
 
 TARGETS = (
     "pacs/art_painting",
@@ -33,6 +32,11 @@ TARGETS = (
 _ARMS = ("warmup", "boa", "carom", "swad")
 _HEADING = "| Held out | Warm-up | BOA | carom | SWAD | carom less warm-up | carom less SWAD |"
 Line = dict[str, str]
+
+
+def cost(passes: Passes) -> float:
+    """In gradient passes. With a frozen backbone, a forward pass is half the arithmetic of one."""
+    return passes.gradient + passes.hessian + passes.loss / 2
 
 
 def equal_steps(result: Result) -> int:

@@ -14,13 +14,12 @@ from confirm import job, parser_of_jobs
 from setting import planned, warmed_up
 from tqdm import tqdm
 
+from carom.api.run import run
 from carom.cli.job import working
-from carom.data.batches import FixedBatches
-from carom.geometry.flat import FlatModel
-from carom.geometry.measuring import measuring
+from carom.data.loaders import FixedBatches
+from carom.engine.flat import FlatModel, measuring
+from carom.engine.selected import selected_point
 from carom.records.result import Result
-from carom.training.run import run
-from carom.training.selected import selected_point
 
 # Each column's format.
 _COLUMNS = {

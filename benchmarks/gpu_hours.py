@@ -6,10 +6,10 @@ import torch
 from hydra import compose, initialize_config_dir
 from torch.utils.flop_counter import FlopCounterMode
 
-from carom.cli.presets import preset_model
-from carom.cli.resolvers import CONF_DIR, register_resolvers
+from carom.config.compose import CONF_DIR, register_resolvers
+from carom.config.presets import preset_model
 from carom.data.benchmarks import BENCHMARKS
-from carom.models.backbone import empty_backbone
+from carom.models.backbones.build import empty_backbone
 from carom.models.classifier import Classifier
 from carom.report.formats.terminal import table
 

@@ -15,8 +15,8 @@ from setting import timed
 from torch import Tensor
 
 import carom
-from carom.methods.mixing.settings import ALIGNMENTS, H_SCORES
-from carom.training.memory import peak_memory
+from carom.engine.memory import peak_memory
+from carom.transfer.mixing.settings import ALIGNMENTS, H_SCORES
 
 SOURCES, SAMPLES, WIDTH, CLASSES = 12, 1000, 768, 100
 PROMPT = (12, 10, WIDTH)

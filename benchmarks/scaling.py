@@ -10,8 +10,8 @@ from functools import partial
 
 from setting import PACS, planned, timed, warmed_up
 
-from carom.geometry.explore import advance, launch
-from carom.training.memory import peak_memory, reset_peak_memory
+from carom.billiard.geometry.explore import advance, launch
+from carom.engine.memory import peak_memory, reset_peak_memory
 
 
 def measure(overrides: list[str]) -> str:

@@ -7,17 +7,16 @@ from typing import TypeVar
 import torch
 from hydra import compose, initialize_config_dir
 
+from carom.api.run import build_model, open_data, tune
 from carom.cli.job import working
-from carom.cli.plan import plan_run
-from carom.cli.resolvers import CONF_DIR, register_resolvers
-from carom.geometry.flat import FlatModel
+from carom.config.compose import CONF_DIR, register_resolvers
+from carom.config.plan import plan_run
+from carom.config.settings import RunSettings
+from carom.engine.data import RunData
+from carom.engine.devices import claimed_devices
+from carom.engine.flat import FlatModel
+from carom.engine.tracking import Tracker
 from carom.models.classifier import Classifier
-from carom.training.data import RunData
-from carom.training.devices import claimed_devices
-from carom.training.run import build_model, open_data
-from carom.training.settings import RunSettings
-from carom.training.start import tune
-from carom.training.tracking import Tracker
 
 T = TypeVar("T")
 # Reports pass over a hidden folder. The warm-up stays there for the next time.

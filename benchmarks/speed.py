@@ -16,19 +16,19 @@ from setting import planned, timed, warmed_up
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from carom.analysis.controls import captured
-from carom.data.batches import Batch
-from carom.geometry.billiard import bounce
-from carom.geometry.explore import advance, launch
-from carom.geometry.krylov import Basis, lanczos
-from carom.geometry.objective import Objective
-from carom.geometry.search.golden import golden
-from carom.geometry.status import Status
-from carom.geometry.trajectory import Trajectory
+from carom.api.run import build_model
+from carom.billiard.analysis.controls import captured
+from carom.billiard.geometry.bounce import bounce
+from carom.billiard.geometry.explore import advance, launch
+from carom.billiard.geometry.krylov import Basis, lanczos
+from carom.billiard.geometry.objective import Objective
+from carom.billiard.geometry.search.golden import golden
+from carom.billiard.geometry.table import Status
+from carom.billiard.geometry.trajectory import Trajectory
+from carom.data.loaders import Batch
+from carom.engine.data import RunData
 from carom.models.classifier import Classifier
 from carom.progress import progress_bar
-from carom.training.data import RunData
-from carom.training.run import build_model
 
 MATRIX_PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm")
 

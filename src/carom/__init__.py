@@ -8,16 +8,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from carom.any_model import analyze
+    from carom.api.any_model import analyze
+    from carom.billiard.geometry.explore import explore
+    from carom.billiard.geometry.trajectory import Trajectory
+    from carom.billiard.theory import RandomCosine, random_subspace_gain
     from carom.data.splits import domainbed_split
     from carom.errors import InputError
-    from carom.geometry.explore import explore
-    from carom.geometry.trajectory import Trajectory
-    from carom.inference.model import load_model
-    from carom.methods.mixing.alignment import alignment_loss
-    from carom.methods.mixing.hgprompt import mixture_weights
-    from carom.methods.mixing.hscore import h_score, h_score_loo
-    from carom.theory import RandomCosine, random_subspace_gain
+    from carom.models.exported import load_model
+    from carom.transfer.mixing.alignment import alignment_loss
+    from carom.transfer.mixing.hgprompt import mixture_weights
+    from carom.transfer.mixing.hscore import h_score, h_score_loo
 
 __all__ = [
     "InputError",
@@ -36,17 +36,17 @@ __all__ = [
 
 _HOMES = {
     "InputError": "carom.errors",
-    "RandomCosine": "carom.theory",
-    "Trajectory": "carom.geometry.trajectory",
-    "alignment_loss": "carom.methods.mixing.alignment",
-    "analyze": "carom.any_model",
+    "RandomCosine": "carom.billiard.theory",
+    "Trajectory": "carom.billiard.geometry.trajectory",
+    "alignment_loss": "carom.transfer.mixing.alignment",
+    "analyze": "carom.api.any_model",
     "domainbed_split": "carom.data.splits",
-    "explore": "carom.geometry.explore",
-    "h_score": "carom.methods.mixing.hscore",
-    "h_score_loo": "carom.methods.mixing.hscore",
-    "load_model": "carom.inference.model",
-    "mixture_weights": "carom.methods.mixing.hgprompt",
-    "random_subspace_gain": "carom.theory",
+    "explore": "carom.billiard.geometry.explore",
+    "h_score": "carom.transfer.mixing.hscore",
+    "h_score_loo": "carom.transfer.mixing.hscore",
+    "load_model": "carom.models.exported",
+    "mixture_weights": "carom.transfer.mixing.hgprompt",
+    "random_subspace_gain": "carom.billiard.theory",
 }
 
 

@@ -29,8 +29,8 @@ class LeaveOneOutSweeper(BasicSweeper):
     _jobs: list["Job"]
 
     def sweep(self, arguments: list[str]) -> Any:
-        from carom.cli.datasets import Datasets
         from carom.cli.sweep import describe, finish, plan_sweep, record_plans
+        from carom.config.datasets import Datasets
         from carom.errors import InputError, reason_of
 
         assert self.hydra_context is not None

@@ -8,7 +8,7 @@ import explain
 import pytest
 import torch
 
-from carom.geometry.flat import FlatModel
+from carom.engine.flat import FlatModel
 from carom.records.selection import Candidate
 
 

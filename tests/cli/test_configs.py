@@ -4,8 +4,8 @@ import pytest
 from support.configs import architecture, composed, options, planned
 from support.trees import make_tree
 
-from carom.cli.datasets import Datasets
-from carom.models.backbone import empty_backbone
+from carom.config.datasets import Datasets
+from carom.models.backbones.build import empty_backbone
 
 BENCHMARKS = ["pacs", "vlcs", "office_home", "terra_incognita", "domain_net"]
 GROUPS = ["arch", "method", "tuning", "krylov", "threshold", "step", "trainer", "logger", "experiment"]

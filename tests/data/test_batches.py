@@ -9,12 +9,12 @@ from support.trees import make_tree
 from torchvision.transforms.functional import pil_to_tensor, resize
 
 from carom import InputError
-from carom.data.batches import FixedBatches, Loading, TrainingBatches
-from carom.data.cache import Cache
-from carom.data.partition import partition
-from carom.data.pixels import PixelCache
+from carom.data.cache.folder import Cache
+from carom.data.cache.pixels import PixelCache
+from carom.data.loaders import FixedBatches, Loading, TrainingBatches
 from carom.data.scan import scan
 from carom.data.source import DataSource
+from carom.data.splits import partition
 
 
 @pytest.fixture

@@ -11,15 +11,16 @@ import numpy as np
 import pytest
 from support.samples import OWN, catalog_of, picture, tree, write
 
-from carom.data import decoding, journal
-from carom.data.cache import Cache
-from carom.data.pixels import PixelCache, squash
+from carom.data import decoding
+from carom.data.cache import scans as scan_cache
+from carom.data.cache.folder import Cache
+from carom.data.cache.pixels import PixelCache, squash
 from carom.data.scan import scan
 
 FILL_THE_CACHE = """
 import itertools, sys, numpy as np
-from carom.data.cache import Cache
-from carom.data.pixels import PixelCache
+from carom.data.cache.folder import Cache
+from carom.data.cache.pixels import PixelCache
 from carom.data.scan import scan
 from carom.data.source import DataSource
 parts = [(d, np.arange(len(d))) for d in DataSource("mine", sys.argv[1]).catalog().domains]
@@ -126,7 +127,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(root, tmp_path, monkeypa
 def test_an_interrupted_scan_keeps_what_it_has_and_its_pieces_are_merged(
     root, cache_folder, decodes, monkeypatch
 ):
-    monkeypatch.setattr(journal, "_MOST_SEGMENTS", 4)
+    monkeypatch.setattr(scan_cache, "_MOST_SEGMENTS", 4)
     for domain, indices in everything(root):
         for index in indices:
             scan([(domain, np.array([index]))], Cache())

@@ -8,9 +8,10 @@ import torch
 from support.configs import architecture
 from torch import nn
 
-from carom.geometry.flat import FlatModel
-from carom.geometry.objective import Passes
-from carom.geometry.room import Room
+from carom.billiard.geometry.objective import Passes
+from carom.engine.flat import FlatModel
+from carom.engine.micro_batches import MicroBatcher
+from carom.engine.minibatch import Minibatch
 from carom.methods.coral import CORAL
 from carom.methods.disam import DISAM
 from carom.methods.erm import ERM
@@ -18,10 +19,9 @@ from carom.methods.gsam import GSAM
 from carom.methods.sagm import SAGM
 from carom.methods.sam import SAM
 from carom.methods.swad import SWAD
-from carom.models.architecture import Tuning
-from carom.models.backbone import build_backbone
+from carom.models.backbones.build import build_backbone
 from carom.models.classifier import Classifier
-from carom.training.minibatch import Minibatch
+from carom.models.settings import Tuning
 
 DOMAINS, EACH, WIDTH = 3, 6, 4
 RANDOM = np.random.RandomState(0)
@@ -93,7 +93,7 @@ FORMULAS = {
 def step(method, micro_batch=100, dtype=torch.float64, bf16=False, domains=DOMAINS, passes=None):
     inputs, labels = torch.tensor(INPUTS, dtype=dtype).flatten(0, 1), torch.tensor(LABELS).flatten()
     model = FlatModel(Model().to(dtype))
-    batch = Minibatch(model, inputs, labels, domains, Room(micro_batch), passes or Passes(), bf16)
+    batch = Minibatch(model, inputs, labels, domains, MicroBatcher(micro_batch), passes or Passes(), bf16)
     return method.gradient(batch, torch.tensor(START, dtype=dtype))
 
 
@@ -155,7 +155,7 @@ def test_micro_batches_change_nothing_on_real_backbones(name, changes, tuning):
     flat, images, labels = FlatModel(model), torch.randint(256, (9, 3, 28, 28)), torch.randint(3, (9,))
     for method in (CORAL(1.0), DISAM(0.05, 0.1)):
         whole, cut = (
-            method.gradient(Minibatch(flat, images, labels, 3, Room(n), Passes()), flat.point())
+            method.gradient(Minibatch(flat, images, labels, 3, MicroBatcher(n), Passes()), flat.point())
             for n in (9, 2)
         )
         torch.testing.assert_close(cut, whole, atol=1e-10, rtol=1e-10)

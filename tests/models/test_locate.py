@@ -7,7 +7,7 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from support.configs import architecture
 
 from carom import InputError
-from carom.models.locate import locate_weights, weights_digest
+from carom.models.backbones.locate import locate_weights, weights_digest
 
 
 def test_a_failed_download_names_the_weights_the_cause_and_the_remedy(monkeypatch):

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from carom.models import products
+from carom.models.tunings import products
 
 pytestmark = pytest.mark.skipif(
     not hasattr(torch.ops.mkldnn, "_linear_pointwise"), reason="This PyTorch has no oneDNN"

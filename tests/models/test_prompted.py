@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from support.configs import architecture
 from torch.utils.flop_counter import FlopCounterMode
 
-from carom.models.architecture import Tuning
-from carom.models.backbone import build_backbone, empty_backbone
+from carom.models.backbones.build import build_backbone, empty_backbone
 from carom.models.classifier import Classifier
+from carom.models.settings import Tuning
 
 SMALL = {"embed_dim": 24, "depth": 3, "num_heads": 2}
 

@@ -12,8 +12,8 @@ from support.configs import architecture
 from support.trees import make_tree
 
 import carom
-from carom.models.locate import locate_weights
-from carom.models.text import text_head
+from carom.models.backbones.locate import locate_weights
+from carom.models.heads import text_head
 
 PROMPTS = ["a sketch of a Bike", "a sketch of a Desk Lamp", "a sketch of a Mug"]
 

@@ -5,10 +5,10 @@ from safetensors.torch import load_file
 from support.configs import architecture
 
 from carom import InputError
-from carom.models.architecture import Tuning
-from carom.models.backbone import build_backbone, empty_backbone
+from carom.models.backbones.build import build_backbone, empty_backbone
+from carom.models.backbones.locate import locate_weights
 from carom.models.classifier import Classifier
-from carom.models.locate import locate_weights
+from carom.models.settings import Tuning
 
 
 @pytest.mark.parametrize(

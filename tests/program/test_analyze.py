@@ -13,8 +13,8 @@ from PIL import Image
 from support.results import problems, rows_of
 
 import carom
+from carom.billiard.geometry.objective import Objective
 from carom.cli.signals import Stopped
-from carom.geometry.objective import Objective
 
 ALIGN = "analysis.parts=alignment"
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from carom.engine.evaluation import Scoreboard
 from carom.records.selection import RULES, Candidate, select
-from carom.training.scoreboard import Scoreboard
 
 
 def selected(folder, rule="source_val"):

@@ -66,7 +66,7 @@ def test_other_choices_reach_true_walls_on_the_gpu(train, learnable, choice):
 
 @pytest.mark.parametrize(("first", "second"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_billiard_resumes_on_either_device(train, learnable, monkeypatch, first, second):
-    from carom.training import billiard
+    from carom.billiard import module as billiard
 
     def stop_after_two(trajectory, *arguments):
         if len(trajectory) == 2:

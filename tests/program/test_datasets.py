@@ -22,8 +22,8 @@ from support.samples import (
 )
 from support.trees import make_tree
 
-from carom.geometry.ranks import ALONE
-from carom.training.data import RunData
+from carom.engine.data import RunData
+from carom.engine.ranks import ALONE
 
 SHARD = "data/train-00000-of-00001.parquet"
 

@@ -15,7 +15,7 @@ from support.configs import architecture
 
 import carom
 from carom.data import digits
-from carom.models.backbone import build_backbone
+from carom.models.backbones.build import build_backbone
 
 CLASSES = ["Bike", "Desk_Lamp", "Mug"]
 CLIP = "arch=vit_b32 +arch.options={depth:1,embed_dim:48} head_init=text"

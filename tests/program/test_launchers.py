@@ -14,9 +14,9 @@ from hydra import compose, initialize_config_dir
 from support.configs import planned
 from support.outcomes import findings
 
-from carom.cli.resolvers import CONF_DIR
-from carom.training import run
-from carom.training.devices import claimed_devices
+from carom.api import run
+from carom.config.compose import CONF_DIR
+from carom.engine.devices import claimed_devices
 
 SCRIPT = Path(__file__).parents[2] / "src" / "train.py"
 JOBLIB = ["hydra/launcher=gpus", "hydra.launcher.n_jobs=2"]

@@ -10,9 +10,9 @@ import torch
 from safetensors.torch import load_file
 from support.trees import make_tree
 
+from carom.engine.minibatch import Minibatch
+from carom.engine.tuning import TuningModule
 from carom.methods.swad import Valley
-from carom.training.minibatch import Minibatch
-from carom.training.tuning import TuningModule
 
 METHODS = ["erm", "coral", "sam", "gsam", "sagm", "disam", "swad"]
 
@@ -137,7 +137,7 @@ def test_diwa_comes_last_and_averages_the_runs_that_share_its_start(train, learn
 
 def test_a_basis_that_cannot_fit_is_refused_before_the_warm_up(train, steps, monkeypatch):
     # 970 parameters, at 72 bytes of working room and 4 for each vector.
-    monkeypatch.setattr("carom.training.memory.free_memory", lambda _: 970 * (72 + 4 * 2))
+    monkeypatch.setattr("carom.engine.memory.free_memory", lambda _: 970 * (72 + 4 * 2))
     assert "Use K=2 or less" in train("K=3").err
     assert not steps
     assert train("K=2").result

@@ -9,8 +9,8 @@ import pytest
 import torch
 from support.trees import make_tree
 
-from carom.geometry.ranks import Ranks
-from carom.training.minibatch import Minibatch
+from carom.engine.minibatch import Minibatch
+from carom.engine.ranks import Ranks
 
 # Three sources, so that no batch, sample or split divides evenly.
 UNEVEN = ["trainer.precision=64-true", "batch_size=5", "sample_size=31", "trainer.micro_batch=4", "hvp=exact"]
@@ -68,7 +68,7 @@ def test_a_helper_that_dies_fails_the_run_which_one_process_then_finishes(train,
     def killing(*arguments):
         calls.append(None)
         if len(calls) == 7:
-            [helper] = [p for p in psutil.Process().children() if "carom.training.helper" in p.cmdline()]
+            [helper] = [p for p in psutil.Process().children() if "carom.engine.helper" in p.cmdline()]
             os.kill(helper.pid, signal.SIGKILL)
         return gradient(*arguments)
 

@@ -9,9 +9,9 @@ import pytest
 from support import outcomes
 from support.disk import room_for
 
-from carom.geometry.objective import Objective
-from carom.training.minibatch import Minibatch
-from carom.training.scoreboard import Scoreboard
+from carom.billiard.geometry.objective import Objective
+from carom.engine.evaluation import Scoreboard
+from carom.engine.minibatch import Minibatch
 
 
 def findings(outcome):

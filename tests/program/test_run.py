@@ -14,10 +14,10 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import carom
-from carom.models.architecture import Tuning
-from carom.models.backbone import build_backbone
+from carom.billiard.module import BilliardModule
+from carom.models.backbones.build import build_backbone
 from carom.models.classifier import Classifier
-from carom.training.billiard import BilliardModule
+from carom.models.settings import Tuning
 
 RULES = ["source_val", "target_last", "target_best"]
 

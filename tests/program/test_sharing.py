@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from carom.geometry.objective import Objective
-from carom.training.minibatch import Minibatch
+from carom.billiard.geometry.objective import Objective
+from carom.engine.minibatch import Minibatch
 
 
 @pytest.fixture

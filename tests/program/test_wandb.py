@@ -7,9 +7,9 @@ import wandb
 from support.wandb_log import offline_run
 from support.wandb_server import wandb_server
 
+from carom.engine import wandb_run
+from carom.engine.tracking import Tracker
 from carom.report.dashboard import panel_keys, workspace
-from carom.training import wandb_run
-from carom.training.tracking import Tracker
 
 TRANSFER = "Prompt transfer"
 

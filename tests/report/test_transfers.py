@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from carom.methods.mixing.settings import USUAL, WEIGHTINGS
 from carom.records.transfer import Mixing, Share, Transfer, TransferFolder, write_transfer
 from carom.report.transfer.draw import ablation_figure, lambda_figure
+from carom.transfer.mixing.settings import USUAL, WEIGHTINGS
 
 
 def stored(weighting, test, target="dtd", seed=0, val=0.5, sources=None, mixing=None, split="", **changes):

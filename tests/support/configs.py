@@ -2,9 +2,9 @@
 
 from hydra import compose, initialize_config_dir
 
-from carom.cli.plan import plan_run
-from carom.cli.resolvers import CONF_DIR, register_resolvers
-from carom.models.architecture import Architecture
+from carom.config.compose import CONF_DIR, register_resolvers
+from carom.config.plan import plan_run
+from carom.models.settings import Architecture
 
 register_resolvers()
 

@@ -43,7 +43,7 @@ def _run(folder, arguments, moment, number, pipe):
 def run_until(folder, arguments, moment=None, number=signal.SIGKILL):
     """Returns the exit status, and how many calls each stage made if the process lived to say."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["carom.cli.train", "carom.training.run", "torch._dynamo"])
+    context.set_forkserver_preload(["carom.cli.train", "carom.api.run", "torch._dynamo"])
     ours, theirs = context.Pipe()
     process = context.Process(target=_run, args=(folder, arguments, moment, number, theirs))
     process.start()

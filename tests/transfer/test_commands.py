@@ -13,9 +13,9 @@ from support.configs import options
 from support.samples import picture, zipped
 
 import carom
-from carom.cli.resolvers import CONF_DIR
+from carom.config.compose import CONF_DIR
 from carom.data.download.origins import ORIGINS
-from carom.methods.mixing.settings import USUAL, WEIGHTINGS
+from carom.transfer.mixing.settings import USUAL, WEIGHTINGS
 
 
 def test_the_defaults_are_the_papers_setting_and_those_that_reports_assume():

@@ -10,8 +10,8 @@ import torch
 from safetensors.torch import save_file
 
 from carom.errors import InputError
-from carom.models.prompt_files import read_prompt
-from carom.training.transfer.shelf import MOST_FILES, shelved
+from carom.transfer.discovery import MOST_FILES, find_prompts
+from carom.transfer.prompt_files import read_prompt
 
 LIBRARY = ["sources=library", "weighting=uniform", "epochs=1"]
 FIRST, REST = np.random.RandomState(0).randn(2, 1, 10, 32).astype(np.float32)
@@ -75,7 +75,7 @@ def test_a_folder_gives_vpts_last_epochs_under_their_tasks_names_and_copies_once
         saved(tmp_path / task / "run1" / f"prompt_ep{epoch}.pth", {"shallow_prompt": FIRST + epoch})
     saved(tmp_path / "dtd" / "run1" / "test_logits.pth", {})
     shutil.copy(tmp_path / "svhn" / "run1" / "prompt_ep1.pth", tmp_path / "svhn" / "run1" / "copy.pt")
-    found = shelved([tmp_path, tmp_path / "svhn" / "run1" / "copy.pt"])
+    found = find_prompts([tmp_path, tmp_path / "svhn" / "run1" / "copy.pt"])
     assert [(name, path.name) for name, path in found] == [
         ("dtd", "prompt_ep100.pth"),
         ("svhn", "prompt_ep1.pth"),
@@ -83,7 +83,7 @@ def test_a_folder_gives_vpts_last_epochs_under_their_tasks_names_and_copies_once
     for number in range(MOST_FILES):
         (tmp_path / f"{number}.pt").touch()
     with pytest.raises(InputError, match="over 256 files"):
-        shelved([tmp_path])
+        find_prompts([tmp_path])
 
 
 @pytest.mark.slow

@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import load_file
 
 import carom
-from carom.models.prompt_files import PROMPTS
-from carom.training.transfer import fit
-from carom.training.transfer.passes import Passes
-from carom.training.tuning import TuningModule
+from carom.engine.tuning import TuningModule
+from carom.transfer import fit
+from carom.transfer.passes import Passes
+from carom.transfer.prompt_files import PROMPTS
 
 
 @pytest.fixture

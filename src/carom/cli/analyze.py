@@ -7,16 +7,16 @@ from omegaconf import DictConfig
 
 from carom.cli.hydra_app import is_alone
 from carom.cli.job import prepare, resolved_text, run_jobs, working
+from carom.config.settings import RunSettings
+from carom.engine.tracking import publish
 from carom.records.folder import FIGURES
 from carom.records.identity import key_of
 from carom.records.measurement import Measurement
 from carom.report.analysis.grids import grids
-from carom.report.analysis.plates import grid_plates, own_plate
 from carom.report.analysis.section import analysis_blocks
+from carom.report.analysis.specs import grid_specs, own_spec
 from carom.report.collect import collect
 from carom.report.formats.terminal import text_of
-from carom.training.settings import RunSettings
-from carom.training.tracking import publish
 
 
 class Analysed(NamedTuple):
@@ -33,12 +33,12 @@ def analyze(config: DictConfig) -> Analysed | None:
         return None
     assert settings.study is not None
     with working():
-        from carom.report.saving import save_plates
-        from carom.training.analyze import analyze as measure
+        from carom.api.analyze import analyze as measure
+        from carom.report.saving import save_figures
 
         measurements = measure(settings, settings.study, resolved_text(config, settings))
-        own = {found.kind: own_plate(found) for found in measurements if found.kind != "alignment"}
-        images = save_plates(list(own.values()), settings.output_dir / FIGURES)
+        own = {found.kind: own_spec(found) for found in measurements if found.kind != "alignment"}
+        images = save_figures(list(own.values()), settings.output_dir / FIGURES)
         publish(settings, measurements, dict(zip(own, images, strict=True)))
     job = Analysed(settings, measurements)
     if is_alone():
@@ -48,12 +48,12 @@ def analyze(config: DictConfig) -> Analysed | None:
 
 def conclude(jobs: Sequence[Analysed]) -> None:
     """A dataset's grid shows all its analyses in output_dir, and not only this command's."""
-    from carom.report.saving import save_plates
+    from carom.report.saving import save_figures
 
     aligned = [job.settings for job in jobs if any(found.kind == "alignment" for found in job.measurements)]
     for root, dataset in sorted({(each.output_dir, each.folder.path.parents[3]) for each in aligned}):
         alignments = [found for found in collect([dataset]).measurements if found.kind == "alignment"]
-        save_plates([plate for grid in grids(alignments) for plate in grid_plates(grid)], root / FIGURES)
+        save_figures([spec for grid in grids(alignments) for spec in grid_specs(grid)], root / FIGURES)
     measured = {(found.kind, key_of(found.settings)): found for job in jobs for found in job.measurements}
     if measured:
         print(f"\n{text_of(analysis_blocks(list(measured.values())))}")

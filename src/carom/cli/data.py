@@ -20,9 +20,9 @@ from carom.data.findings import Findings
 from carom.data.home import find_benchmark
 from carom.data.layouts.discover import LAYOUTS, NoDataset
 from carom.data.names import spelling_key
-from carom.data.partition import partition
 from carom.data.scan import scan
 from carom.data.source import DataSource
+from carom.data.splits import partition
 from carom.errors import InputError
 from carom.records.files import write_bytes
 from carom.report.dataset import describe_counts, describe_findings

@@ -25,7 +25,7 @@ def main(arguments: Sequence[str]) -> None:
         )
     result = read_result(folder.result)
 
-    from carom.inference.export import export
+    from carom.api.export import export
 
     export(folder, result, options.rule, output, options.weights)
     accuracy = 100 * result.target_accuracy[options.rule]

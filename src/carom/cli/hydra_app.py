@@ -19,8 +19,8 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from carom.cli.resolvers import CONF_DIR, register_resolvers
 from carom.cli.signals import end_with_parent, stop_if_asked
+from carom.config.compose import CONF_DIR, register_resolvers
 from carom.errors import InputError, os_message
 
 log = logging.getLogger(__name__)

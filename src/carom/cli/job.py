@@ -10,12 +10,12 @@ from importlib import import_module
 
 from omegaconf import DictConfig, OmegaConf
 
-from carom.cli.datasets import Datasets
 from carom.cli.hydra_app import run_app
-from carom.cli.plan import plan_run, require_members
 from carom.cli.sweep import Job, describe
-from carom.training.job import JobSettings
-from carom.training.settings import RunSettings
+from carom.config.datasets import Datasets
+from carom.config.plan import plan_run, require_members
+from carom.config.settings import RunSettings
+from carom.engine.settings import JobSettings
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _load_libraries() -> None:
     """Torch and Lightning make millions of objects that never die; not collecting them saves seconds."""
     gc.disable()
     try:
-        import_module("carom.training.run")
+        import_module("carom.api.run")
     finally:
         gc.freeze()
         gc.enable()

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
+from carom.api.predict import find_images
 from carom.cli.arguments import add_weights, user_path
 from carom.data.names import counted
 from carom.errors import InputError, require_integer
-from carom.inference.images import find_images
-from carom.records.cells import csv_text
+from carom.records.csv_files import csv_text
 from carom.records.files import replacing
 
 
@@ -20,8 +20,8 @@ def main(arguments: Sequence[str]) -> None:
         raise InputError(f"--output must end in .csv, and {options.output} does not.")
     paths = [image for path in options.paths for image in find_images(path)]
 
-    from carom.inference.model import load_model
-    from carom.inference.predict import choose_device, predict
+    from carom.api.predict import choose_device, predict
+    from carom.models.exported import load_model
 
     device = choose_device(options.device)
     model = load_model(options.model, weights=options.weights).to(device)

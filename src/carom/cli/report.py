@@ -13,7 +13,7 @@ from carom.cli.arguments import user_path
 from carom.data.names import counted
 from carom.errors import InputError
 from carom.records.files import write_bytes
-from carom.report.analysis.plates import plates
+from carom.report.analysis.specs import specs
 from carom.report.choose import RULES
 from carom.report.collect import Collection, collect
 from carom.report.compose import Report
@@ -21,7 +21,7 @@ from carom.report.domainbed import write_runs
 from carom.report.gaps import gaps
 from carom.report.grouping import Section, sections
 from carom.report.transfer.comparisons import comparisons
-from carom.report.transfer.plates import plates_of
+from carom.report.transfer.specs import specs_of
 
 _FORMATS = {
     ".txt": "terminal",
@@ -70,15 +70,15 @@ def main(arguments: Sequence[str]) -> None:
 def _write_figures(found: Collection, output: Path | None) -> None:
     if output is None:
         raise InputError("--format figures needs --output with a folder.")
-    of_transfers = [plate for each in comparisons(found.transfers) for plate in plates_of(each).values()]
-    if not (drawn := [*plates(found.measurements), *of_transfers]):
+    of_transfers = [spec for each in comparisons(found.transfers) for spec in specs_of(each).values()]
+    if not (drawn := [*specs(found.measurements), *of_transfers]):
         raise InputError(
             "These folders hold nothing to draw. Run `carom analyze` first, or `carom transfer` with a "
             "named sweep."
         )
-    from carom.report.saving import save_plates
+    from carom.report.saving import save_figures
 
-    print(f"Wrote {counted(len(save_plates(drawn, output)), 'figure')} to {output}, as PNG, PDF and CSV.")
+    print(f"Wrote {counted(len(save_figures(drawn, output)), 'figure')} to {output}, as PNG, PDF and CSV.")
 
 
 def _write_domainbed(grouped: Sequence[Section], output: Path | None) -> None:

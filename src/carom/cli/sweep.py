@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 
 from omegaconf import DictConfig
 
-from carom.cli.datasets import Datasets
+from carom.billiard.analysis.settings import AnalysisConfig
 from carom.cli.hydra_app import OPTIONAL_KEYS, Failure, text_override
-from carom.cli.plan import plan_run, require_members, with_members
-from carom.cli.sections import plain
-from carom.cli.transfer_plan import plan_transfer
+from carom.config.compose import plain
+from carom.config.datasets import Datasets
+from carom.config.plan import plan_run, require_members, with_members
+from carom.config.settings import RunSettings
+from carom.config.transfer_plan import plan_transfer
+from carom.engine.settings import JobSettings
 from carom.errors import InputError
 from carom.methods.diwa import DiWA
 from carom.progress import progress_bar
@@ -22,10 +25,7 @@ from carom.records.identity import start_of
 from carom.records.measurement import ANALYSIS
 from carom.records.plans import write_plan
 from carom.records.transfer import TRANSFER
-from carom.training.job import JobSettings
-from carom.training.settings import RunSettings
-from carom.training.study import Study
-from carom.training.transfer.settings import TransferSettings
+from carom.transfer.settings import TransferSettings
 
 Compose = Callable[[list[str]], DictConfig]
 
@@ -48,7 +48,7 @@ class Job(NamedTuple):
 def plan_sweep(grid: Sequence[list[str]], compose: Compose, datasets: Datasets) -> list[Job]:
     """A mistake in the last job should not surface hours after the first began."""
     points = _with_own_keys([point for typed in grid for point in _named_grid(typed, compose)], compose)
-    jobs: dict[tuple[Path, Study | None], Job] = {}
+    jobs: dict[tuple[Path, AnalysisConfig | None], Job] = {}
     with progress_bar("planning", "settings", len(points), brief=True) as bar:
         for point in points:
             config = compose(point)

@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Sequence
 
+from carom.billiard.theory import RandomCosine, random_subspace_gain
 from carom.data.benchmarks import BENCHMARKS
 from carom.report.formats.terminal import table
-from carom.theory import RandomCosine, random_subspace_gain
 
 _DATASETS = ("vlcs", "pacs", "office_home", "terra_incognita", "domain_net")
 _CLIP = ("vit_b32", "vit_b16", "vit_l14")
@@ -36,7 +36,7 @@ def _law(n: int, N: int, start: float | None) -> list[list[str]]:
 
 def _table_1(n: int, names: Sequence[str]) -> list[list[str]]:
     """The supplement's Table 1, with N counted in the models that `carom train` builds."""
-    from carom.cli.presets import preset_model
+    from carom.config.presets import preset_model
     from carom.models.classifier import count_trainable
 
     models = [preset_model(name) for name in names]

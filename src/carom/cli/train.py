@@ -18,7 +18,7 @@ def train(config: DictConfig) -> Result | None:
     if (settings := prepare(config)) is None:
         return None
     with working():
-        from carom.training.run import run
+        from carom.api.run import run
 
         result = run(settings, resolved_text(config, settings))
     if is_alone():

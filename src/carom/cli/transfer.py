@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from omegaconf import DictConfig
 
-from carom.cli.datasets import Datasets
 from carom.cli.hydra_app import is_alone
 from carom.cli.job import resolved_text, run_jobs, working
 from carom.cli.sweep import Job, describe
-from carom.cli.transfer_plan import plan_transfer
+from carom.config.datasets import Datasets
+from carom.config.transfer_plan import plan_transfer
 from carom.records.folder import FIGURES
 from carom.records.identity import key_of
 from carom.records.transfer import TRANSFER, Transfer
@@ -18,10 +18,10 @@ from carom.report.collect import collect
 from carom.report.formats.terminal import text_of
 from carom.report.grouping import grouped
 from carom.report.transfer.comparisons import comparisons, shared_of
-from carom.report.transfer.plates import plates_of
 from carom.report.transfer.section import summary_blocks, topics, transfer_blocks
-from carom.training.transfer.settings import TransferSettings
-from carom.training.transfer.tracking import publish_tables, publish_transfer
+from carom.report.transfer.specs import specs_of
+from carom.transfer.settings import TransferSettings
+from carom.transfer.tracking import publish_tables, publish_transfer
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def transfer(config: DictConfig) -> Transferred | None:
     )
     log.info(f"Transfer folder: {settings.folder.path}")
     with working():
-        from carom.training.transfer.run import transfer as run
+        from carom.transfer.run import transfer as run
 
         job = Transferred(settings, run(settings, resolved_text(config, settings)))
         publish_transfer(*job)
@@ -75,11 +75,11 @@ def _show(job: Transferred) -> None:
     stored = collect([settings.folder.path.parents[2]]).transfers
     for comparison in comparisons([found for found in stored if shared_of(found) == shared]):
         images = {}
-        if plates := plates_of(comparison):
-            from carom.report.saving import save_plates
+        if specs := specs_of(comparison):
+            from carom.report.saving import save_figures
 
             folder = settings.output_dir / FIGURES
-            images = dict(zip(plates, save_plates(list(plates.values()), folder), strict=True))
+            images = dict(zip(specs, save_figures(list(specs.values()), folder), strict=True))
             print(f"The figures are in {folder}, as PNG, PDF and CSV.")
         tables = {
             name + f"_{table.rows[0][0]}".replace(" ", "_") * (place > 0): table.rows

@@ -1,6 +1,7 @@
 """Decoding images once, to name the unreadable ones before training and to learn each one's content."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -9,11 +10,10 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from carom.data.cache import Cache
+from carom.data.cache.folder import Cache
+from carom.data.cache.scans import ScanCache, signature
 from carom.data.catalog import Domain
-from carom.data.cores import usable_cores
 from carom.data.decoding import Unreadable, decode_intact, salvage
-from carom.data.journal import Journal, signature
 from carom.data.splits import Indices
 from carom.data.store import Files
 from carom.progress import progress_bar
@@ -51,11 +51,11 @@ def scan(parts: Sequence[tuple[Domain, Indices]], cache: Cache) -> dict[str, Sca
     pool = ThreadPoolExecutor(min(_THREADS, usable_cores()))
     bar = progress_bar("checking images", "images", sum(len(indices) for _, indices, _ in stored), brief=True)
     try:
-        with Journal(cache, store.base) as journal, bar:
+        with ScanCache(cache, store.base) as scan_cache, bar:
             for files, indices, findings in stored:
                 for start in range(0, len(indices), _CHUNK):
                     chunk = indices[start : start + _CHUNK].tolist()
-                    _scan_chunk(files, chunk, findings, journal, pool)
+                    _scan_chunk(files, chunk, findings, scan_cache, pool)
                     bar.update(len(chunk))
                 findings.damaged.sort()
     finally:
@@ -64,7 +64,7 @@ def scan(parts: Sequence[tuple[Domain, Indices]], cache: Cache) -> dict[str, Sca
 
 
 def _scan_chunk(
-    files: Files, chunk: list[int], findings: Scan, journal: Journal, pool: ThreadPoolExecutor
+    files: Files, chunk: list[int], findings: Scan, scan_cache: ScanCache, pool: ThreadPoolExecutor
 ) -> None:
     signatures = {}
     for index in chunk:
@@ -73,7 +73,7 @@ def _scan_chunk(
             signatures[index] = signature(place, files.store.stamp(place))
         except Unreadable as error:
             findings.unreadable[index] = str(error)
-    verdicts = dict(zip(signatures, journal.look_up(list(signatures.values())), strict=True))
+    verdicts = dict(zip(signatures, scan_cache.look_up(list(signatures.values())), strict=True))
     new = [index for index, verdict in verdicts.items() if verdict is None]
     # All threads are done before any file is salvaged, which switches Pillow's checks off for the process.
     for index, digest in zip(new, list(pool.map(partial(_digest_if_intact, files), new)), strict=True):
@@ -81,7 +81,7 @@ def _scan_chunk(
             verdicts[index] = verdict = (
                 (digest, False) if digest else (_digest_if_salvaged(files, index), True)
             )
-            journal.add(signatures[index], *verdict)
+            scan_cache.add(signatures[index], *verdict)
         except Unreadable as error:
             findings.unreadable[index] = str(error)
     for index, known in verdicts.items():
@@ -101,3 +101,8 @@ def _digest_if_intact(files: Files, index: int) -> bytes | None:
 def _digest_if_salvaged(files: Files, index: int) -> bytes:
     salvage(data := files.store.read(files.places[index]))
     return content_digest(data)
+
+
+def usable_cores() -> int:
+    """A scheduler may allow fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

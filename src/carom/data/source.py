@@ -8,7 +8,7 @@ from pathlib import Path
 from carom.data import digits
 from carom.data.assemble import assemble
 from carom.data.benchmarks import BENCHMARKS, Benchmark
-from carom.data.cache import Cache
+from carom.data.cache.folder import Cache
 from carom.data.catalog import Catalog
 from carom.data.layouts.discover import LAYOUTS, discover, discover_benchmark
 from carom.data.layouts.layout import Layout

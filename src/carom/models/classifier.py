@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from carom.models.architecture import Architecture, Tuning
-from carom.models.backbone import Backbone, empty_backbone
-from carom.models.prompted import PromptedViT, ShallowPromptedViT
+from carom.models.backbones.build import Backbone, empty_backbone
+from carom.models.settings import Architecture, Tuning
+from carom.models.tunings.prompts import PromptedViT, ShallowPromptedViT
 
 
 class Classifier(nn.Module):

@@ -6,25 +6,25 @@ from pathlib import Path
 from filelock import FileLock
 
 from carom.progress import progress_bar
-from carom.records.cells import csv_text
+from carom.records.csv_files import csv_text
 from carom.records.files import write_bytes
+from carom.report.figure_spec import FigureSpec
 from carom.report.figures import rendered
-from carom.report.plate import Plate
 
 FORMAT = 1
 
 
-def save_plates(plates: Sequence[Plate], folder: Path) -> list[Path]:
+def save_figures(specs: Sequence[FigureSpec], folder: Path) -> list[Path]:
     """Returns the PNG files."""
     folder.mkdir(parents=True, exist_ok=True)
     # Parallel jobs each redraw their dataset's grid.
-    with FileLock(folder / ".lock"), progress_bar("drawing", "figures", len(plates), brief=True) as bar:
-        for plate in plates:
-            for ending, content in rendered(plate.draw, "png", "pdf", title=plate.caption).items():
-                write_bytes(folder / f"{plate.name}.{ending}", content)
-            columns = [*dict.fromkeys(name for row in plate.rows for name in row)]
-            rows = ([*map(row.get, columns), FORMAT] for row in plate.rows)
+    with FileLock(folder / ".lock"), progress_bar("drawing", "figures", len(specs), brief=True) as bar:
+        for spec in specs:
+            for ending, content in rendered(spec.draw, "png", "pdf", title=spec.caption).items():
+                write_bytes(folder / f"{spec.name}.{ending}", content)
+            columns = [*dict.fromkeys(name for row in spec.rows for name in row)]
+            rows = ([*map(row.get, columns), FORMAT] for row in spec.rows)
             text = csv_text([[*columns, "format"], *rows])
-            write_bytes(folder / f"{plate.name}.csv", text.encode(errors="backslashreplace"))
+            write_bytes(folder / f"{spec.name}.csv", text.encode(errors="backslashreplace"))
             bar.update()
-    return [folder / f"{plate.name}.png" for plate in plates]
+    return [folder / f"{spec.name}.png" for spec in specs]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from carom.data.benchmarks import Benchmark
-from carom.data.cache import Cache
+from carom.data.cache.folder import Cache
 from carom.data.layouts.annotations import read_annotations
 from carom.data.layouts.layout import Layout
 from carom.data.layouts.lists import LIST_ENDINGS, domain_of, is_list, list_files, read_lists

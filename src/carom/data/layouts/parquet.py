@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from carom.data.cache import Cache
+from carom.data.cache.folder import Cache
 from carom.data.layouts.columns import cell_text, find_columns
 from carom.data.layouts.layout import MAX_ROWS, Entry, Layout, by_domain, name_below
 from carom.data.layouts.parquet_store import ParquetStore, opened, row_place

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from carom.data.cache import Cache
+from carom.data.cache.folder import Cache
 from carom.data.store import Store, require_size
 from carom.errors import InputError
 from carom.progress import progress_bar

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from carom.geometry.settings import TOLERABLE_ERROR
+from carom.billiard.settings import TOLERABLE_ERROR
 from carom.records.measurement import Measurement
 from carom.report.analysis.grids import Grid, grids
-from carom.report.analysis.plates import grid_plates, grid_title, own_plate, title
+from carom.report.analysis.specs import grid_specs, grid_title, own_spec, title
 from carom.report.document import Block, Bullets, Heading, Paragraph, Table
 from carom.report.numerals import number
 
@@ -37,7 +37,7 @@ def analysis_blocks(measurements: Sequence[Measurement]) -> Iterator[Block]:
             yield _cosines(grid)
             if doubts := list(_doubts(grid)):
                 yield Bullets(doubts)
-            yield from (plate.picture for plate in grid_plates(grid))
+            yield from (spec.picture for spec in grid_specs(grid))
     if lines := [found for found in measurements if "line" in found.tables]:
         yield Heading(3, "Connectivity")
         yield Paragraph(
@@ -49,11 +49,11 @@ def analysis_blocks(measurements: Sequence[Measurement]) -> Iterator[Block]:
             yield Bullets(
                 ["{}: A is {}, and B is {}.".format(title(f, lines), *f.summary["models"]) for f in pairs]
             )
-        yield from (own_plate(found, lines).picture for found in lines)
+        yield from (own_spec(found, lines).picture for found in lines)
     if landscapes := [found for found in measurements if found.kind == "landscape"]:
         yield Heading(3, "Landscapes")
         yield _losses(landscapes)
-        yield from (own_plate(found, landscapes).picture for found in landscapes)
+        yield from (own_spec(found, landscapes).picture for found in landscapes)
 
 
 def _cosines(grid: Grid) -> Table:

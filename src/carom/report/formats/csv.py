@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from carom.records.cells import csv_text
+from carom.records.csv_files import csv_text
 from carom.records.measurement import ANALYSIS
-from carom.report.analysis.plates import title
+from carom.report.analysis.specs import title
 from carom.report.compose import Report
 from carom.report.costs import costs
 from carom.report.gaps import setting_name

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from carom.methods.mixing.settings import USUAL, WEIGHTINGS
 from carom.records.identity import key_of
 from carom.records.transfer import Transfer
 from carom.report.grouping import differences, grouped, spelt
 from carom.report.scores import Estimate
+from carom.transfer.mixing.settings import USUAL, WEIGHTINGS
 
 _PLACE = ("target", "seed", "weighting")
 _OF_WEIGHTINGS = {key for keys in WEIGHTINGS.values() for key in keys}

@@ -7,8 +7,8 @@ from carom.report.document import Block, Bullets, Heading, Paragraph, Table
 from carom.report.grouping import spelt
 from carom.report.transfer.comparisons import SHARED_LABELS, Comparison, comparisons
 from carom.report.transfer.experiments import experiments
-from carom.report.transfer.plates import plates_of
 from carom.report.transfer.ranking import ranking_rows
+from carom.report.transfer.specs import specs_of
 from carom.report.transfer.tables import accuracy_table, cost_table, mixing_table, ranking_table, source_table
 
 _CELLS = (
@@ -39,7 +39,7 @@ def transfer_blocks(transfers: Sequence[Transfer], domainbed_error: bool = False
         notes = {note: None for row in comparison.rows for t in row.transfers for note in t.data["notes"]}
         if notes:
             yield Bullets(list(notes))
-        pictures = {name: plate.picture for name, plate in plates_of(comparison).items()}
+        pictures = {name: spec.picture for name, spec in specs_of(comparison).items()}
         for name, (title, text, tables) in topics(comparison, domainbed_error).items():
             yield Heading(3, title)
             yield from [Paragraph(text)] * bool(text)

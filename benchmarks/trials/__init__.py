@@ -1,1 +1,0 @@
-"""Variants of the billiard, and their controls."""

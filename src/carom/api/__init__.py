@@ -1,0 +1,1 @@
+"""One function for each command, which Python programs call too."""

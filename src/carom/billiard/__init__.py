@@ -1,0 +1,1 @@
+"""The billiard: its geometry, its Lightning module, its analysis and its theory."""

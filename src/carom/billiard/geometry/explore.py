@@ -1,0 +1,164 @@
+"""The Billiard Optimization Algorithm from start to end: `launch`, then `advance` until the ball stops."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from carom.billiard.geometry.bounce import Ball, Search, bounce
+from carom.billiard.geometry.indexed import IndexedObjective
+from carom.billiard.geometry.krylov import Basis, Product, first_direction, lanczos
+from carom.billiard.geometry.objective import LossFunction, Objective
+from carom.billiard.geometry.search.golden import golden
+from carom.billiard.geometry.search.interpolate import interpolate
+from carom.billiard.geometry.table import WALL_TOLERANCE, Status, Table
+from carom.billiard.geometry.trajectory import Trajectory
+from carom.billiard.settings import TOLERABLE_ERROR, BilliardSettings
+from carom.errors import InputError
+
+SEARCHES: dict[str, Search] = {"interpolate": interpolate, "golden": golden}
+
+
+def explore(
+    model: nn.Module,
+    loss_fn: LossFunction,
+    batches: Iterable[Any],
+    *,
+    K: int = 10,
+    delta_loss: float = 0.05,
+    h: float = 0.5,
+    bounces: int = 20,
+    search: str = "interpolate",
+    hvp: str = "finite_difference",
+    epsilon: float = 1e-3,
+) -> Trajectory:
+    """Plays billiards around the model's present parameters θ₀, and leaves the model as it was.
+
+    The table is {θ₀ + Qz : ℓ ≤ ℓ(θ₀) + delta_loss}, where Q spans {g, Hg, …, H^(K−1)g} at θ₀ and ℓ is
+    the mean loss over all samples. The model runs in eval mode; the parameters that require grad move.
+
+    Args:
+        model: Called as `model(inputs)`. Its trainable parameters are float32 or float64.
+        loss_fn: `loss_fn(outputs, targets)` is a batch's mean loss.
+        batches: Pairs (inputs, targets), with the same samples each time they are iterated.
+        K: The subspace's dimension, at most.
+        delta_loss: The wall's height above the loss at θ₀.
+        h: The first trial step of each wall search.
+        bounces: The number of walls to visit. If there are fewer, the result's `status` says why.
+        search: "interpolate", or "golden" for the paper's search.
+        hvp: Hessian products by "finite_difference" of gradients, or "exact" by double backward.
+        epsilon: The finite difference's step.
+    """
+    settings = BilliardSettings(K, delta_loss, h, bounces, search, hvp, epsilon)
+    with torch.inference_mode(False):
+        objective = Objective(model, loss_fn, batches)
+        trajectory = launch(objective, settings)
+        while trajectory.status is Status.ROLLING:
+            trajectory = advance(trajectory, objective, settings)
+    return trajectory
+
+
+def launch(
+    objective: Objective,
+    settings: BilliardSettings,
+    on_vector: Callable[[], object] = lambda: None,
+    known: Basis | None = None,
+) -> Trajectory:
+    """Builds the table around the model's parameters, and aims the ball along the first direction.
+
+    `known` is a basis of any size for the same objective, start and kind of product.
+    """
+    start = objective.model.point()
+    loss, gradient = objective.loss_and_gradient(start)
+    if not math.isfinite(loss) or not gradient.isfinite().all():
+        raise InputError(
+            f"The loss ({loss}) or its gradient is not finite at the start. Check the data and the weights."
+        )
+    require_agreement(loss, objective.loss(start), torch.finfo(start.dtype).eps, settings.delta_loss)
+    outputs = _latest_outputs(objective, settings)
+
+    if gradient.any():
+        product = hessian_at(objective, start, gradient, settings, on_vector)
+        basis = lanczos(product, (gradient / gradient.abs().max()).to(start.dtype), settings.K, known)
+        # A trajectory's passes are its method's cost, whoever made them.
+        spared = 0 if known is None else len(basis) if len(known) >= settings.K else len(known) - 1
+        objective.passes.hessian += spared * (settings.hvp == "exact")
+        objective.passes.gradient += spared * (settings.hvp != "exact")
+        if settings.hvp == "finite_difference":
+            _warn_if_inaccurate(basis, start, settings.epsilon)
+        direction = first_direction(basis.curvature, settings.K)
+        ball = Ball(torch.zeros_like(direction), direction, loss, basis.project(gradient))
+        status = Status.ROLLING if settings.bounces else Status.COMPLETE
+    else:
+        nowhere = torch.zeros(0, dtype=torch.float64)
+        basis = Basis(start.new_zeros(0, len(start)), nowhere.reshape(0, 0))
+        ball, status = Ball(nowhere, nowhere, loss, nowhere), Status.ZERO_GRADIENT
+    height = float(settings.delta_loss)
+    table = Table(start, basis, loss, loss + height, WALL_TOLERANCE * height)
+    return Trajectory(table, ball, (), status, replace(objective.passes), outputs)
+
+
+def hessian_at(
+    objective: Objective,
+    point: Tensor,
+    gradient: Tensor,
+    settings: BilliardSettings,
+    on_product: Callable[[], object],
+) -> Product:
+    """v → Hv at a point whose gradient is known, for unit vectors v."""
+
+    def product(vector: Tensor) -> Tensor:
+        if settings.hvp == "exact":
+            result = objective.hessian_product(point, vector)
+        else:
+            _, moved = objective.loss_and_gradient(point + settings.epsilon * vector)
+            result = (moved - gradient) / settings.epsilon
+        on_product()
+        return result
+
+    return product
+
+
+def advance(trajectory: Trajectory, objective: Objective, settings: BilliardSettings) -> Trajectory:
+    """The trajectory after one more bounce, or with the status that ended it."""
+    search = SEARCHES[settings.search]
+    outcome = bounce(objective, trajectory.table, trajectory.ball, search, settings.h, trajectory.outputs)
+    trajectory = replace(trajectory, passes=replace(objective.passes))
+    if isinstance(outcome, Status):
+        return replace(trajectory, status=outcome)
+    walls = (*trajectory.walls, outcome)
+    status = Status.ROLLING if len(walls) < settings.bounces else Status.COMPLETE
+    outputs = _latest_outputs(objective, settings)
+    return replace(trajectory, ball=outcome.ball, walls=walls, status=status, outputs=outputs)
+
+
+def _latest_outputs(objective: Objective, settings: BilliardSettings) -> Tensor | None:
+    """The paper's search is kept as it is, without a forecast."""
+    wanted = settings.search == "interpolate"
+    return objective.latest_outputs() if wanted and isinstance(objective, IndexedObjective) else None
+
+
+def require_agreement(first: float, second: float, rounding: float, delta_loss: float) -> None:
+    """Allows for rounding, as from shuffled batches, and for noise far below the wall's tolerance."""
+    if not abs(first - second) <= max(100 * rounding * abs(first), 1e-5 * delta_loss):
+        raise InputError(
+            f"Two passes over the batches disagree: the same parameters gave losses of {first:.8g} and "
+            f"{second:.8g}. Walls need one fixed function, so turn off random augmentation, random "
+            "sampling (also shuffle with drop_last) and any dropout that stays on in eval mode."
+        )
+
+
+def _warn_if_inaccurate(basis: Basis, start: Tensor, epsilon: float) -> None:
+    """A step that rounding swallows gives products of zero, which asymmetry alone would not show."""
+    step = epsilon * basis.vectors[0]
+    error = max(basis.asymmetry, float(((start + step - start) - step).double().norm()) / epsilon)
+    if error > TOLERABLE_ERROR:
+        warnings.warn(
+            f"Hessian products with epsilon={epsilon:g} are off by about {error:.0%}, so the subspace is not "
+            "quite the Krylov one. Try another epsilon, or hvp=exact.",
+            stacklevel=2,
+        )

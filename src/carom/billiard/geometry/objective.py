@@ -1,0 +1,135 @@
+"""The loss over a fixed set of batches, with its gradient and Hessian products."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from carom.engine.flat import FlatModel, measuring
+from carom.engine.micro_batches import MicroBatcher, moved, pieces
+from carom.engine.ranks import ALONE, Ranks
+from carom.errors import InputError
+
+LossFunction = Callable[[Any, Any], Tensor]
+
+
+@dataclass
+class Passes:
+    """Passes over the batches, by what each computed. One over some of the samples counts as their share."""
+
+    loss: float = 0
+    gradient: int = 0
+    hessian: int = 0
+
+
+class Objective:
+    """ℓ(θ), the mean of `loss_fn` over every sample. Sums run in float64, one batch in memory at a time.
+
+    With `ranks`, `batches` is this rank's share, and each pass ends in one sum over the ranks.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss_fn: LossFunction,
+        batches: Iterable[Any],
+        ranks: Ranks = ALONE,
+        batcher: MicroBatcher | None = None,
+    ) -> None:
+        self.model = FlatModel(model)
+        self.loss_fn = loss_fn
+        self.batches = batches
+        self.ranks = ranks
+        self.batcher = batcher
+        self.passes = Passes()
+        if isinstance(batches, Iterator):
+            raise InputError("batches can be read only once. Pass a list or a DataLoader, not an iterator.")
+        for name, parameter in self.model.trainable.items():
+            if parameter.dtype not in (torch.float32, torch.float64):
+                raise InputError(
+                    f"The parameter {name} is {parameter.dtype}, but curvature and walls need float32 or "
+                    "float64. Call model.float() first."
+                )
+
+    def on(self, batches: Iterable[Any]) -> "Objective":
+        """The same model and loss function over other batches."""
+        return Objective(self.model.model, self.loss_fn, batches, self.ranks, self.batcher)
+
+    def loss(self, point: Tensor) -> float:
+        self.passes.loss += 1
+        with torch.no_grad():
+            return self._mean(point, lambda loss, *_: point.new_zeros(0), 0)[0]
+
+    def loss_and(self, point: Tensor, measure: LossFunction) -> tuple[float, float]:
+        """The loss, and from the same pass the mean of another function of outputs and targets."""
+        self.passes.loss += 1
+        with torch.no_grad():
+            loss, other = self._mean(point, lambda _, *batch: measure(*batch), 1)
+        return loss, float(other)
+
+    def loss_and_gradient(self, point: Tensor) -> tuple[float, Tensor]:
+        """The gradient is float64, so that a difference of two loses nothing more."""
+        self.passes.gradient += 1
+        point = point.detach().requires_grad_()
+        with torch.enable_grad():
+            return self._mean(point, lambda loss, *_: _gradient(loss, point), len(point))
+
+    def hessian_product(self, point: Tensor, vector: Tensor) -> Tensor:
+        """H·v by double backward, which neither compiled code nor the fused attention kernels support."""
+        self.passes.hessian += 1
+        point = point.detach().requires_grad_()
+
+        def product(loss: Tensor, *_: Any) -> Tensor:
+            return _gradient(_gradient(loss, point, create_graph=True) @ vector, point)
+
+        # Asking would import the compiler, which takes seconds.
+        eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+        with eager, torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+            return self._mean(point, product, len(point))[1]
+
+    def _mean(self, point: Tensor, derive: Callable[..., Tensor], length: int) -> tuple[float, Tensor]:
+        """The means of the loss and of the vector `derive(loss, outputs, targets)`."""
+
+        def sums() -> list[Tensor]:
+            # Nothing in the loop reads a tensor, so a GPU is waited for only once a pass.
+            total, derived = (point.new_zeros(size, dtype=torch.float64) for size in ((), length))
+            samples = 0
+            for batch in self.batches:
+                for inputs, targets, size in pieces(self.unpack(batch), self.batcher):
+                    loss = self.loss_fn(outputs := self.model(point, inputs), targets)
+                    if not isinstance(loss, Tensor) or loss.numel() != 1:
+                        raise InputError(
+                            "loss_fn must return the batch's mean loss, as a tensor of one number."
+                        )
+                    total.add_(loss.detach().reshape(()), alpha=size)
+                    derived.add_(derive(loss.reshape(()), outputs, targets).detach(), alpha=size)
+                    self._saw(outputs, samples)
+                    samples += size
+            return [total, derived, torch.tensor(samples, device=point.device)]
+
+        with measuring(self.model.model, self.model.device):
+            total, derived, samples = self.ranks.sum(*(self.batcher.fit(sums) if self.batcher else sums()))
+        if samples == 0:
+            raise InputError("batches gave no samples. It must give the same ones each time it is iterated.")
+        return float(total / samples), derived / samples
+
+    def _saw(self, outputs: Any, first: int) -> None:
+        """A subclass may keep the outputs of this rank's samples from `first` on."""
+
+    def unpack(self, batch: Any) -> tuple[Any, Any]:
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            found = f"{len(batch)} items" if isinstance(batch, tuple | list) else type(batch).__name__
+            raise InputError(f"Each batch must be a pair (inputs, targets), not {found}.")
+        return moved(tuple(batch), self.model.device)
+
+
+def _gradient(value: Tensor, point: Tensor, create_graph: bool = False) -> Tensor:
+    """Zero where `value` does not depend on the point, as with a constant loss or a linear one's slope."""
+    if not value.requires_grad:
+        return torch.zeros_like(point)
+    return torch.autograd.grad(value, point, create_graph=create_graph, materialize_grads=True)[0]

@@ -1,0 +1,1 @@
+"""Composing and checking a config, a run's identity, and sweeps. Needs no torch."""

@@ -1,0 +1,43 @@
+"""From a composed transfer config to checked settings, without torch."""
+
+from omegaconf import DictConfig
+
+from carom.config.compose import build, plain
+from carom.config.datasets import Datasets, paths_of
+from carom.config.plan import architecture_of, common_settings, weights_of
+from carom.models.settings import Tuning
+from carom.transfer.discovery import find_prompts
+from carom.transfer.mixing.settings import Weighting
+from carom.transfer.settings import Budget, Sources, TransferSettings
+
+
+def plan_transfer(config: DictConfig, datasets: Datasets) -> TransferSettings:
+    """Downloads no data. The target is the first task unless told which."""
+    common, arch = common_settings(config), architecture_of(config)
+    tuning = build(Tuning, plain(config, "tuning"), "tuning")
+    tuning.require_fit(arch)
+    forms = {key: plain(config, key) for key in ("h_score", "alignment", "match_tokens", "distillation")}
+    weighting = Weighting(config.weighting.name, plain(config, "lambda"), **forms)
+    budget = Budget(**{key: plain(config, key) for key in Budget.__annotations__})
+    budget.check()
+    given = plain(config, "sources")
+    sources = Sources(
+        given["others"],
+        find_prompts(paths_of(given["paths"], "sources.paths")),
+        Budget(given["epochs"], budget.batch_size, given["lr"]),
+        given["shared_init"],
+        given["count"],
+    )
+    suite = datasets.suite(config)
+    return TransferSettings(
+        suite=suite,
+        target=suite.names[0] if config.target is None else suite.resolve(str(config.target)),
+        sources=sources,
+        weighting=weighting,
+        budget=budget,
+        max_images=config.max_images,
+        arch=arch,
+        weights=weights_of(config, arch),
+        tuning=tuning,
+        **common,
+    )

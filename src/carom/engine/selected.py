@@ -1,0 +1,86 @@
+"""selected/RULE.safetensors: the trained tensors that each rule chose."""
+
+import json
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from carom.data.fingerprints import fingerprint_images
+from carom.engine.data import RunData
+from carom.engine.evaluation import Scoreboard
+from carom.engine.flat import FlatModel
+from carom.errors import InputError
+from carom.models.tensors import SELECTED_FORMAT, read_tensors
+from carom.records.csv_files import write_confusion
+from carom.records.files import write_bytes
+from carom.records.folder import RunFolder
+from carom.records.identity import model_of
+from carom.records.selection import RULES, trained_on
+
+
+def save_selected(scoreboard: Scoreboard, data: RunData) -> None:
+    settings = data.settings
+    fingerprints = {name: fingerprint_images(found.digests) for name, found in data.findings.scans.items()}
+    for rule in RULES:
+        candidate, point = scoreboard.choice(rule)
+        tensors = {name: piece.cpu().clone() for name, piece in scoreboard.model.split(point).items()}
+        seen = trained_on(rule, fingerprints, settings.test_domain, settings.val_domain)
+        metadata = {
+            # Not "format", which safetensors' readers take for the name of a framework.
+            "carom_format": str(SELECTED_FORMAT),
+            "rule": rule,
+            "stage": candidate.stage,
+            "step": str(candidate.step),
+            "classes": json.dumps(data.catalog.classes),
+            "settings": json.dumps(settings.identity()),
+            "trained_on": json.dumps({name: fingerprints[name] for name in seen}),
+        }
+        write_bytes(settings.folder.selected(rule), safetensors.torch.save(tensors, metadata))
+    predictions = {rule: scoreboard.target_predictions(rule).tolist() for rule in RULES}
+    labels = data.held_out_in[settings.test_domain].labels
+    write_confusion(settings.folder.confusion, data.catalog.classes, labels, predictions)
+
+
+def selected_point(folder: RunFolder, rule: str, model: FlatModel) -> Tensor:
+    tensors, _ = read_tensors(folder.selected(rule), SELECTED_FORMAT)
+    return torch.cat([tensors[name].reshape(-1) for name in model.trainable])
+
+
+def saved_point(path: Path, model: FlatModel, data: RunData) -> Tensor:
+    """Tensors of the right shapes may still belong to another backbone, so the settings are compared."""
+    tensors, metadata = read_tensors(path, SELECTED_FORMAT)
+    try:
+        made = (
+            json.loads(metadata["run"])["settings"] if "run" in metadata else json.loads(metadata["settings"])
+        )
+        classes = json.loads(metadata["classes"])
+    except (KeyError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is neither a run's selected model nor an exported one.") from error
+    theirs, ours = model_of(made), model_of(data.settings.identity())
+    if odd := [key for key in {**theirs, **ours} if theirs.get(key) != ours.get(key)]:
+        raise InputError(
+            f"{path} was made with {odd[0]}={theirs.get(odd[0])}, but this command has "
+            f"{odd[0]}={ours.get(odd[0])}. Give the overrides that trained it."
+        )
+    if classes != list(data.catalog.classes):
+        raise InputError(f"{path} has other classes than {data.settings.source.name}. Name its dataset.")
+    if odd := [
+        name for name, p in model.trainable.items() if name not in tensors or tensors[name].shape != p.shape
+    ]:
+        raise InputError(f"The tensor {odd[0]} in {path} is missing, or does not fit the model.")
+    target = data.settings.test_domain
+    if "target" in made:
+        raise InputError(
+            f"{path} is a transfer's model. Give a model of `carom train`, which has a held-out domain."
+        )
+    if made["dataset"] == data.settings.source.name and target not in (
+        made["test_domain"],
+        made.get("val_domain"),
+    ):
+        raise InputError(
+            f"{path} held out {made['test_domain']} and was trained on {target}, which is therefore no "
+            f"target for it. Pass test_domain={made['test_domain']}."
+        )
+    return torch.cat([tensors[name].reshape(-1) for name in model.trainable])

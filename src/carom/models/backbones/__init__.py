@@ -1,0 +1,1 @@
+"""Building a frozen backbone, and finding and loading its weights."""

@@ -1,0 +1,1 @@
+"""What is added to a backbone to tune it."""

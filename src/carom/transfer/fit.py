@@ -1,0 +1,141 @@
+"""Tuning a prompt and a new head on one task. Sources, baselines and transfers are all such fits."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from carom.data.fingerprints import fingerprint_images
+from carom.data.loaders import Batch
+from carom.engine.evaluation import score
+from carom.engine.flat import FlatModel
+from carom.engine.minibatch import Distillation, Minibatch
+from carom.engine.ranks import ALONE
+from carom.engine.tracking import Tracker
+from carom.engine.tuning import TuningModule
+from carom.methods.erm import ERM
+from carom.models import exported
+from carom.models.backbones.locate import weights_digest
+from carom.models.classifier import Classifier
+from carom.models.tensors import read_tensors
+from carom.records import metrics
+from carom.records.files import read_json, write_bytes, write_json
+from carom.records.identity import digest
+from carom.records.transfer import FITS, FORMAT, TransferFolder
+from carom.transfer.context import TransferContext, holding, tensor_digest
+from carom.transfer.data import VAL, TaskData, TaskDataModule
+from carom.transfer.prompt_files import PROMPTS
+from carom.transfer.settings import Budget
+from carom.transfer.tasks.find import VTAB
+
+
+@dataclass(frozen=True)
+class Start:
+    """A `prompt`, or a random one from `seed` or the trial's. `teacher` has a row for each training image.
+
+    `trained_on` are the tasks that shaped the prompt or the teacher, which can never be the result's targets.
+    """
+
+    title: str
+    prompt: Tensor | None = None
+    seed: int | None = None
+    prompted: bool = True
+    teacher: Distillation | None = None
+    trained_on: Mapping[str, list[str]] = field(default_factory=dict)
+
+    def identity(self) -> dict[str, Any]:
+        teacher = self.teacher
+        described = {
+            "start": None if self.prompt is None else tensor_digest(self.prompt),
+            "start.seed": self.seed,
+            "start.teacher": teacher and [tensor_digest(teacher.logits), teacher.strength],
+            "start.trained_on": digest(dict(self.trained_on)) if self.trained_on else None,
+        }
+        return {key: value for key, value in described.items() if value is not None}
+
+
+class Fit(NamedTuple):
+    """The epoch that was best on the validation split."""
+
+    folder: TransferFolder
+    tensors: dict[str, Tensor]
+    run: dict[str, Any]
+
+    @property
+    def prompt(self) -> Tensor:
+        return self.tensors[PROMPTS]
+
+
+def fit(context: TransferContext, data: TaskData, budget: Budget, start: Start) -> Fit:
+    """Does what is left of it: all, the epochs after a checkpoint, or nothing."""
+    identity = context.settings.fit_identity(budget) | start.identity()
+    if not start.prompted:
+        identity = {k: v for k, v in identity.items() if k != "tuning.tokens"} | {"tuning": "head"}
+    folder = context.place(FITS, data, identity)
+    with holding(folder):
+        if not folder.model.exists():
+            _tune(
+                context, TaskDataModule(data, budget, folder, f"{data.name} {start.title}"), start, identity
+            )
+        folder.drop_spares()
+        folder.checkpoint(metrics.TUNING).unlink(missing_ok=True)
+        tensors, metadata = read_tensors(folder.model, exported.FORMAT)
+    return Fit(folder, tensors, json.loads(metadata["run"]))
+
+
+def accuracy_on(test: TaskData, context: TransferContext, found: Fit) -> float:
+    with holding(found.folder):
+        if not (path := found.folder.path / f"test-{test.content}.json").exists():
+            model = FlatModel(context.classifier(test, PROMPTS in found.tensors))
+            point = torch.cat([found.tensors[name].reshape(-1) for name in model.trainable])
+            [scored] = score(
+                model, point, {"": test.split("test")}, "testing", ALONE, context.batcher
+            ).values()
+            write_json(path, {"format": FORMAT, "accuracy": scored.accuracy})
+        return float(read_json(path, FORMAT)["accuracy"])
+
+
+class _FitModule(TuningModule):
+    data: TaskDataModule
+
+    def __init__(self, model: Classifier, feed: TaskDataModule, teacher: Distillation | None) -> None:
+        super().__init__(model, feed, Tracker(feed.folder.metrics), ERM())
+        self.teacher = teacher
+
+    def minibatch(self, batch: Batch) -> Minibatch:
+        plain = super().minibatch(batch)
+        if self.teacher is None:
+            return plain
+        logits = self.teacher.logits[self.data.places(self.global_step)].to(self.flat.device)
+        return replace(plain, pull=Distillation(logits, self.teacher.strength))
+
+
+def _tune(context: TransferContext, feed: TaskDataModule, start: Start, identity: dict[str, Any]) -> None:
+    settings, task = context.settings, feed.data.task
+    model = context.classifier(feed.data, start.prompted, start.seed)
+    if start.prompt is not None:
+        model.get_parameter(PROMPTS).data.copy_(start.prompt)
+    module = _FitModule(model, feed, start.teacher)
+    module.tune()
+    chosen, point = module.scoreboard.choice(VAL)
+    module.flat.load(point)
+    run = {
+        "rule": VAL,
+        "step": chosen.step,
+        "epoch": chosen.step // feed.schedule.eval_every,
+        "val_accuracy": chosen.out_accuracy[VAL],
+        "seconds": module.seconds,
+        "trained_on": {**start.trained_on, task.name: fingerprint_images(feed.data.digests)},
+        "numbered_classes": task.catalog.layout == VTAB,
+        "settings": {"target": task.name, **identity},
+    }
+    arch, hashed = settings.arch, None
+    if isinstance(arch.pretrained, str) and settings.weights:
+        # The model may be loaded from another working folder.
+        arch = replace(arch, pretrained=str(settings.weights.absolute()))
+        hashed = weights_digest(settings.weights)
+    content = exported.serialise(model, arch, feed.data.classes, hashed, run)
+    write_bytes(TransferFolder(feed.folder.path).model, content)

@@ -1,0 +1,103 @@
+"""One transfer from top to bottom: data, sources, weights, tuning, the test, the record."""
+
+import logging
+from typing import Any
+
+import torch
+
+from carom.api.run import versions
+from carom.data.names import some
+from carom.engine.devices import claimed_devices
+from carom.records.files import share_file, write_bytes
+from carom.records.identity import digest
+from carom.records.transfer import Transfer, read_transfer, write_transfer
+from carom.transfer.context import TransferContext
+from carom.transfer.data import TaskData
+from carom.transfer.fit import Start, accuracy_on, fit
+from carom.transfer.library import Library, from_scratch
+from carom.transfer.settings import TransferSettings
+from carom.transfer.weigh import Weighed, Weigher
+
+log = logging.getLogger(__name__)
+
+
+def transfer(settings: TransferSettings, config_text: str) -> Transfer:
+    """Does what is left of it. Every fit and pass is kept, for this job and for the others in output_dir."""
+    with claimed_devices(settings, most=1) as [device]:
+        if device.type == "cuda":
+            # Pinning memory would otherwise open a context on the first GPU.
+            torch.cuda.set_device(device)
+        context, folder = TransferContext(settings, device), settings.folder
+        task = settings.suite.open(settings.target, settings.seed, settings.max_images)
+        data, test = (TaskData(task, splits, settings, device) for splits in (("train", "val"), ("test",)))
+        library = Library(context, data, test)
+        described = _described(data, test, library)
+        sizes = "{train:,} train, {val:,} val and {test:,} test images".format(**described["splits"])
+        log.info(f"{task.name}: {sizes}, of {len(data.classes)} classes: {some(data.classes, 5)}.")
+        for note in described["notes"]:
+            log.warning(note)
+        with folder.claimed():
+            folder.bind_data(described | {"settings": settings.identity()})
+            if folder.result.exists():
+                log.info("This transfer is already finished.")
+                return read_transfer(folder.result)
+            with folder.noting_failure():
+                write_bytes(folder.config, config_text.encode())
+                record = _transfer(context, data, test, library, described)
+                write_transfer(folder.result, record)
+    return record
+
+
+def _transfer(
+    context: TransferContext, data: TaskData, test: TaskData, library: Library, described: dict[str, Any]
+) -> Transfer:
+    settings, name = context.settings, context.settings.weighting.name
+    if settings.weighting.uses_sources:
+        weighed = Weigher(context, data, library.sources()).weigh()
+    else:
+        weighed = Weighed(Start("with a head alone", prompted=False))
+    if name == "scratch":
+        tuned = from_scratch(context, data, settings.budget)
+    else:
+        tuned = fit(context, data, settings.budget, weighed.start)
+    share_file(tuned.folder.model, settings.folder.model)
+    share_file(tuned.folder.metrics, settings.folder.metrics)
+
+    # Every choice is made by now.
+    for share, single in zip(weighed.shares, weighed.singles, strict=False):
+        share.test_accuracy = accuracy_on(test, context, single)
+    return Transfer(
+        target=settings.target,
+        arch=settings.arch.name,
+        weighting=name,
+        seed=settings.seed,
+        settings=settings.identity(),
+        epoch=tuned.run["epoch"],
+        val_accuracy=tuned.run["val_accuracy"],
+        test_accuracy=accuracy_on(test, context, tuned),
+        sources=weighed.shares,
+        mixing=weighed.mixing,
+        data=described,
+        cost={
+            "forward_passes": weighed.forward_passes,
+            "gradient_passes": weighed.gradient_passes,
+            "tuning_seconds": tuned.run["seconds"],
+            "device": torch.cuda.get_device_name(context.device) if context.device.type == "cuda" else "cpu",
+        },
+        versions=versions(),
+    )
+
+
+def _described(data: TaskData, test: TaskData, library: Library) -> dict[str, Any]:
+    task = data.task
+    copies = [note for seen in (data, *library.tasks) for note in seen.copies_in(test)]
+    own = digest({"": [data.content, test.content]})
+    return {
+        "fingerprint": task.signature,
+        "target_content": own,
+        "content": digest({"": [own, *(source.content for source in library.tasks)]}),
+        "layout": task.catalog.layout,
+        "classes": list(data.classes),
+        "splits": {split: len(indices) for split, indices in task.splits.items()},
+        "notes": [*task.catalog.notes, *data.notes, *test.notes, *library.notes, *copies],
+    }

@@ -1,0 +1,133 @@
+"""Everything that a transfer is told. Free of torch, so that a sweep can check all its jobs first."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from carom.engine.settings import JobSettings
+from carom.errors import InputError, require_flag, require_integer, require_positive
+from carom.models.backbones.locate import weights_digest
+from carom.records.folder import path_part
+from carom.records.identity import digest
+from carom.records.transfer import TransferFolder
+from carom.transfer.discovery import FoundPrompt
+from carom.transfer.mixing.settings import Weighting
+from carom.transfer.tasks.suite import Suite
+
+_LIBRARY = "prompts"
+
+
+@dataclass(frozen=True)
+class Budget:
+    epochs: int
+    batch_size: int
+    lr: float
+
+    def check(self, prefix: str = "") -> None:
+        require_integer(f"{prefix}epochs", self.epochs, least=1)
+        require_integer("batch_size", self.batch_size, least=1)
+        require_positive(f"{prefix}lr", self.lr)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The `others` among the tasks, each tuned with `budget`, and `files`. `count` draws some of them."""
+
+    others: bool
+    files: tuple[FoundPrompt, ...]
+    budget: Budget
+    shared_init: bool
+    count: int | None
+
+    def __post_init__(self) -> None:
+        self.budget.check("sources.")
+        require_flag("sources.others", self.others)
+        require_flag("sources.shared_init", self.shared_init)
+        if self.count is not None:
+            require_integer("sources.count", self.count, least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferSettings(JobSettings):
+    suite: Suite
+    target: str
+    sources: Sources
+    weighting: Weighting
+    budget: Budget
+    max_images: int | None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.budget.check()
+        if self.max_images is not None:
+            require_integer("max_images", self.max_images, least=2)
+        if not self.tuning.prompted:
+            raise InputError(
+                f"tuning={self.tuning.name} has no prompts to transfer. Use a ViT with tuning=deep or "
+                "tuning=shallow. For a head alone, use weighting=linear_probe."
+            )
+        if self.weighting.uses_sources and not (self.source_tasks or self.sources.files):
+            more = "give task.root more tasks, " * self.sources.others
+            raise InputError(
+                f"weighting={self.weighting.name} needs sources, and {self.target} has none. Name trained "
+                f"prompts with sources.paths=PATH, {more}or use weighting=scratch."
+            )
+
+    @property
+    def source_tasks(self) -> list[str]:
+        return [name for name in self.suite.names if name != self.target and self.sources.others]
+
+    @property
+    def folder(self) -> TransferFolder:
+        return TransferFolder.under(self.output_dir, self.weighting.name, self.identity())
+
+    @property
+    def adds_to_library(self) -> bool:
+        """Not while it reads from there, which would change the sources of a sweep's later jobs."""
+        library = (self.output_dir / _LIBRARY).resolve()
+        return not any(library in file.path.resolve().parents for file in self.sources.files)
+
+    @property
+    def library_folders(self) -> list[Path]:
+        """Where this job leaves prompts that were tuned from scratch."""
+        if not self.adds_to_library:
+            return []
+        if self.weighting.name == "scratch":
+            return [self.library_folder(self.budget, True)]
+        trains = self.weighting.uses_sources and bool(self.source_tasks)
+        return [self.library_folder(self.sources.budget, self.sources.shared_init)] * trains
+
+    def library_folder(self, budget: Budget, shared_init: bool) -> Path:
+        cut = {"task.images": self.suite.images, "max_images": self.max_images, "shared_init": shared_init}
+        name = f"{path_part(self.arch.name)}-{self.tuning.name}-seed{self.seed}"
+        return self.output_dir / _LIBRARY / f"{name}-{digest(self.fit_identity(budget) | cut)}"
+
+    def identity(self) -> dict[str, Any]:
+        identity = {
+            "target": self.target,
+            **self.fit_identity(self.budget),
+            "task.images": self.suite.images,
+            "max_images": self.max_images,
+            **self.weighting.identity(),
+        }
+        if not self.weighting.uses_sources:
+            return identity
+        sources = self.sources
+        if self.source_tasks:
+            identity |= {
+                # With the target, so that all the jobs of a sweep have one setting.
+                "sources.tasks": sorted(self.suite.names),
+                "sources.epochs": sources.budget.epochs,
+                "sources.lr": sources.budget.lr,
+                "sources.shared_init": sources.shared_init,
+            }
+        if sources.files:
+            identity["sources.files"] = [f"{file.name} {weights_digest(file.path)}" for file in sources.files]
+        if sources.count is not None and sources.count < len(self.source_tasks) + len(sources.files):
+            identity["sources.count"] = sources.count
+        return identity
+
+    def fit_identity(self, budget: Budget) -> dict[str, Any]:
+        """What every tuning depends on, besides its data and its start."""
+        precision = {"trainer.precision": self.hardware.precision}
+        return {"seed": self.seed, **self.model_identity(), **vars(budget), **precision}

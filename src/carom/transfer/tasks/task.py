@@ -1,0 +1,126 @@
+"""One task's images, labelled and split."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, combinations
+
+import numpy as np
+
+from carom.data.assemble import assemble
+from carom.data.catalog import Catalog, Domain
+from carom.data.labels import is_missing_value
+from carom.data.layouts.layout import Layout
+from carom.data.names import counted, some
+from carom.data.splits import Draw, Indices
+from carom.errors import InputError
+from carom.transfer.tasks.find import WHOLE, FoundTask
+
+SPLIT_NAMES = ("train", "val", "test")
+# A head is fitted to all but a fold of the training images.
+_LEAST = {"train": 2, "val": 1, "test": 1}
+
+
+@dataclass(frozen=True)
+class Task:
+    """The catalog has one domain, into which `splits` point."""
+
+    catalog: Catalog
+    splits: dict[str, Indices]
+
+    @property
+    def domain(self) -> Domain:
+        return self.catalog.domains[0]
+
+    @property
+    def name(self) -> str:
+        return self.domain.name
+
+    @cached_property
+    def signature(self) -> str:
+        """Equal for copies of a task, whatever their names and splits."""
+        domain = self.domain
+        listing = json.dumps([list(domain.keys), domain.probe() if domain.files else domain.name])
+        return hashlib.sha256(listing.encode()).hexdigest()[:16]
+
+
+def catalogue(found: FoundTask) -> tuple[Catalog, dict[str, Indices]]:
+    """The task's images, and the splits that they came in."""
+    entries = found.splits()
+    if empty := [split for split, own in entries.items() if not own]:
+        raise InputError(f"The task {found.name} in {found.store.base} has no {empty[0]} images.")
+    places = {split: {entry.place for entry in own} for split, own in entries.items()}
+    for one, other in combinations(places, 2):
+        if both := sorted(places[one] & places[other]):
+            raise InputError(
+                f"The {one} and {other} splits of {found.name} both list {some(both, 3)}. Keep each in one."
+            )
+    listed = {found.name: lambda: chain(*entries.values())}
+    layout = Layout(found.layout, str(found.store.base), found.store, dict(listed), found.notes)
+    catalog = assemble(layout, {found.name: [found.name]}, {}, True, None)
+    [domain] = catalog.domains
+    assert domain.files is not None
+    splits = {split: np.flatnonzero([p in own for p in domain.files.places]) for split, own in places.items()}
+    return catalog, splits
+
+
+def split_task(
+    catalog: Catalog, given: dict[str, Indices], seed: int, sizes: Sequence[int] | None, most: int | None
+) -> Task:
+    """Draws the splits that did not come with the task, and cuts each to `most` images."""
+    [domain] = catalog.domains
+    _require_classes(catalog)
+    random = np.random.RandomState([seed, 0, Draw.TASK_SPLIT])
+    splits = {split: random.permutation(indices) for split, indices in given.items()}
+    if (whole := splits.pop(WHOLE, None)) is not None:
+        splits = dict(zip(SPLIT_NAMES, _drawn(whole, sizes), strict=True))
+    if "test" not in splits:
+        # Many datasets call their only held-out images val.
+        splits["test"] = splits.pop("val") if "val" in splits else _fifth(splits)
+    if "val" not in splits:
+        splits["val"] = _fifth(splits)
+    for split, least in _LEAST.items():
+        if len(splits[split][:most]) < least:
+            raise InputError(
+                f"The {split} split of {domain.name} has {counted(len(splits[split][:most]), 'image')}, and "
+                f"needs {least}. Add images, or raise task.images or max_images."
+            )
+    labels, kept = np.array(domain.labels), {split: np.sort(splits[split][:most]) for split in SPLIT_NAMES}
+    notes = list(catalog.notes)
+    for split in ("val", "test"):
+        if split in given and not np.isin(labels[splits[split]], labels[splits["train"]]).any():
+            raise InputError(f"The train and {split} splits of {domain.name} share no class. Rename them.")
+        own = labels[kept[split]]
+        if len(lost := own[~np.isin(own, labels[kept["train"]])]):
+            count, names = (
+                counted(len(lost), f"{split} image"),
+                some(catalog.classes[n] for n in np.unique(lost)),
+            )
+            notes.append(f"The train split of {domain.name} lacks the classes of {count}: {names}.")
+    return Task(replace(catalog, notes=tuple(notes)), kept)
+
+
+def _require_classes(catalog: Catalog) -> None:
+    if len(catalog.classes) < 2:
+        raise InputError(f"The task {catalog.domains[0].name} has one class, and needs two or more.")
+    if blank := next(filter(is_missing_value, catalog.classes), None):
+        raise InputError(
+            f"The class {blank!r} of {catalog.domains[0].name} looks like a missing value. Label those "
+            "images, remove them, or rename the class."
+        )
+
+
+def _drawn(shuffled: Indices, sizes: Sequence[int] | None) -> tuple[Indices, Indices, Indices]:
+    """The test keeps a fifth or all that it asks for. If the rest is short, train and val shrink alike."""
+    count = len(shuffled)
+    train, val, test = sizes or (4 * count, count, count)
+    usable = min(train + val, count - min(test, max(1, count // 5)))
+    val = max(1, usable * val // (train + val))
+    return shuffled[: usable - val], shuffled[usable - val : usable], shuffled[usable : usable + test]
+
+
+def _fifth(splits: dict[str, Indices]) -> Indices:
+    taken, splits["train"] = np.split(splits["train"], [max(1, len(splits["train"]) // 5)])
+    return taken

@@ -1,0 +1,26 @@
+"""What a job is told about the hardware that it gets."""
+
+import pytest
+import torch
+from support.configs import planned
+
+from carom.engine.devices import claimed_devices
+
+
+@pytest.mark.parametrize(
+    ("precision", "capabilities", "warned"),
+    [
+        ("bf16-mixed", {"avx2": True, "avx512_bf16": False, "amx_bf16": False}, True),
+        ("bf16-mixed", {"avx512_bf16": True, "amx_bf16": False}, False),
+        ("bf16-mixed", {"neon": True, "bf16": False}, True),
+        ("bf16-mixed", {}, False),
+        ("32-true", {"avx512_bf16": False}, False),
+    ],
+)
+def test_bf16_on_a_cpu_that_would_emulate_it_earns_a_warning(
+    monkeypatch, caplog, precision, capabilities, warned
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    settings = planned("experiment=smoke", "trainer.accelerator=cpu", f"trainer.precision={precision}")
+    with claimed_devices(settings):
+        assert ("no bf16 instructions" in caplog.text) == warned
