@@ -1,4 +1,4 @@
-"""Runs method=carom, its warm-up and SWAD at equal compute on the targets that the trials never held out.
+"""Runs method=carom, its warm-up and SWAD at equal compute on the targets that development never held out.
 
     python benchmarks/confirm.py LEDGER.csv [KEY=VALUE ...] [--targets DATASET/DOMAIN ...] [--seeds N ...]
 
@@ -17,8 +17,8 @@ from scipy.stats import sem, t
 from setting import PACS, STUDY, planned
 
 from carom.api.run import run
-from carom.billiard.geometry.objective import Passes
 from carom.cli.job import working
+from carom.engine.flat import Passes
 from carom.records.identity import digest, setting_of
 from carom.records.result import Result
 

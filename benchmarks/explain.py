@@ -58,9 +58,9 @@ def measured(overrides: list[str]) -> dict[str, float]:
     assert boa.warmup_accuracy is not None
     if not boa.billiard["walls"]:
         raise SystemExit(f"The ball found no wall with {boa.test_domain} held out, so there is no path.")
-    model, data = warmed_up([*overrides, "method=boa"])
+    settings, model, data = warmed_up([*overrides, "method=boa"])
     flat = FlatModel(model)
-    last_wall = selected_point(data.folder, "target_last", flat).to(flat.device)
+    last_wall = selected_point(settings.folder, "target_last", flat).to(flat.device)
     with measuring(model, flat.device):
         losses = [mean_loss(flat, point, data.source_splits.values()) for point in (flat.point(), last_wall)]
     on_sample = boa.billiard["start_loss"], boa.billiard["walls"][-1]["loss"]

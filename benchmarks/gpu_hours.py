@@ -3,10 +3,9 @@
 from collections import Counter
 
 import torch
-from hydra import compose, initialize_config_dir
 from torch.utils.flop_counter import FlopCounterMode
 
-from carom.config.compose import CONF_DIR, register_resolvers
+from carom.config.compose import compose
 from carom.config.presets import preset_model
 from carom.data.benchmarks import BENCHMARKS
 from carom.models.backbones.build import empty_backbone
@@ -34,9 +33,7 @@ def operations(name: str) -> tuple[float, float]:
 
 def images(dataset: str) -> Counter[str]:
     """How many go through the model in all of a dataset's jobs, by stage and kind of pass."""
-    register_resolvers()
-    with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
-        config = compose("train", [f"dataset={dataset}", "sweep=paper"])
+    config = compose("train", [f"dataset={dataset}", "sweep=paper"])
     sizes, counts = list(BENCHMARKS[dataset].images.values()), Counter[str]()
     out_splits, candidates = sum(size // 5 for size in sizes), -(-config.steps // config.eval_every) + 1
     for target in sizes * len(config.sweep.seed):

@@ -10,21 +10,22 @@ from functools import partial
 
 from setting import PACS, planned, timed, warmed_up
 
-from carom.billiard.geometry.explore import advance, launch
+from carom.billiard.geometry.play import advance, launch
+from carom.billiard.sample import sample_objective
 from carom.engine.memory import peak_memory, reset_peak_memory
 
 
 def measure(overrides: list[str]) -> str:
-    model, data = warmed_up(overrides)
-    objective, billiard = data.objective(model), data.settings.billiard
-    reset_peak_memory(data.device)
+    settings, model, data = warmed_up(overrides)
+    objective, billiard = sample_objective(model, data.sample, data.runtime), settings.billiard
+    reset_peak_memory(data.runtime.device)
     basis, trajectory = timed(partial(launch, objective, billiard))
     bounce, trajectory = timed(partial(advance, trajectory, objective, billiard))
-    [wall], images = trajectory.walls, data.sample.batches.images
+    [wall], images = trajectory.walls, data.sample.images
     return (
         f"{images:,} images: a basis of K={billiard.K} in {basis:.1f} s, and a bounce in {bounce:.1f} s "
         f"({wall.loss_passes:.2f} loss and {wall.gradient_passes} gradient passes). "
-        f"Peak memory: {peak_memory(data.device) / 1e6:,.0f} MB."
+        f"Peak memory: {peak_memory(data.runtime.device) / 1e6:,.0f} MB."
     )
 
 

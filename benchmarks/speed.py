@@ -16,21 +16,23 @@ from setting import planned, timed, warmed_up
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from carom.api.run import build_model
+from carom.api.assemble import build_model
 from carom.billiard.analysis.controls import captured
 from carom.billiard.geometry.bounce import bounce
-from carom.billiard.geometry.explore import advance, launch
 from carom.billiard.geometry.krylov import Basis, lanczos
 from carom.billiard.geometry.objective import Objective
+from carom.billiard.geometry.play import advance, launch
 from carom.billiard.geometry.search.golden import golden
 from carom.billiard.geometry.table import Status
 from carom.billiard.geometry.trajectory import Trajectory
+from carom.billiard.sample import WeightedSample, sample_objective
+from carom.billiard.settings import BilliardSettings
 from carom.data.loaders import Batch
-from carom.engine.data import RunData
+from carom.engine.data import DomainDataModule
 from carom.models.classifier import Classifier
 from carom.progress import progress_bar
 
-MATRIX_PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm")
+MATRIX_PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "mkldnn::_linear_pointwise")
 
 
 def report(work: str, against: str, ours: float, theirs: float, note: str) -> None:
@@ -38,14 +40,16 @@ def report(work: str, against: str, ours: float, theirs: float, note: str) -> No
     print(f"\n{work}: {ours:.2f} s. {against}: {theirs:.2f} s. {ratio}.\n  {note}", flush=True)
 
 
-def basis(model: Classifier, data: RunData) -> Trajectory:
+def basis(model: Classifier, data: DomainDataModule, billiard: BilliardSettings) -> Trajectory:
     """curvlinops gets our model too, and skips its own check that passes agree."""
-    billiard, objective = data.settings.billiard, data.objective(model)
+    objective = sample_objective(model, data.sample, data.runtime)
     start = objective.model.point()
     objective.loss_and_gradient(start)
     ours, trajectory = timed(partial(launch, objective, billiard))
-    assert data.sample.weights.unique().tolist() == [1], "sample_size must divide among the sources"
-    batches = list(data.sample.batches)
+    assert WeightedSample.of(data.sample).weights.unique().tolist() == [1], (
+        "sample_size must divide among the sources"
+    )
+    batches = list(data.sample)
 
     def by_curvlinops(batches: list[Batch]) -> Basis:
         moving, images = list(objective.model.trainable.values()), sum(len(labels) for _, labels in batches)
@@ -69,10 +73,15 @@ def basis(model: Classifier, data: RunData) -> Trajectory:
     return trajectory
 
 
-def bounces(model: Classifier, data: RunData, trajectory: Trajectory) -> None:
+def bounces(
+    model: Classifier, data: DomainDataModule, billiard: BilliardSettings, trajectory: Trajectory
+) -> None:
     """The paper's search starts from each of our walls, so that both cross the same chords."""
-    billiard, objective = data.settings.billiard, data.objective(model)
-    plain, found = Objective(plain_twin(model), data.sample.loss, data.sample), defaultdict(list)
+    objective = sample_objective(model, data.sample, data.runtime)
+    plain, found = (
+        Objective(plain_twin(model), WeightedSample.loss, WeightedSample.of(data.sample)),
+        defaultdict(list),
+    )
     with progress_bar("bounces", "pairs", billiard.bounces) as bar:
         while trajectory.status is Status.ROLLING:
             table, ball = trajectory.table, trajectory.ball
@@ -95,7 +104,7 @@ def bounces(model: Classifier, data: RunData, trajectory: Trajectory) -> None:
     report("A bounce", "The paper's search on plain timm", mean["ours"], mean["paper"], note)
     note = f"Gradient passes at each wall: {gradients}. A loss pass takes {forward:.2f} s."
     report("A bounce", "One gradient pass", mean["ours"], mean["floor"], note)
-    print(f"  {profile(model, *next(iter(data.sample.batches)))}")
+    print(f"  {profile(model, *next(iter(data.sample)))}")
 
 
 def step(model: Classifier, images: Tensor, labels: Tensor) -> Tensor:
@@ -125,8 +134,10 @@ def prompted(device: torch.device) -> None:
 
 
 if __name__ == "__main__":
-    model, data = warmed_up(sys.argv[1:])
-    images, size = data.sample.batches.images, data.settings.arch.image_size
-    print(f"{images} images of {size} pixels on {data.device}, with {torch.get_num_threads()} threads.")
-    bounces(model, data, basis(model, data))
-    prompted(data.device)
+    settings, model, data = warmed_up(sys.argv[1:])
+    images, size = data.sample.images, settings.arch.image_size
+    print(
+        f"{images} images of {size} pixels on {data.runtime.device}, with {torch.get_num_threads()} threads."
+    )
+    bounces(model, data, settings.billiard, basis(model, data, settings.billiard))
+    prompted(data.runtime.device)

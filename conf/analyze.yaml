@@ -33,7 +33,7 @@ hydra:
 
       Groups, chosen as GROUP=NAME:
 
-      ${groups:arch,dataset,experiment,krylov,logger,method,step,sweep,threshold,trainer,tuning}
+      ${groups:arch,dataset,experiment,krylov,logger,method,optimizer,scheduler,step,sweep,threshold,trainer,tuning}
       Keys, set as KEY=VALUE, with their present values:
 
       $CONFIG

@@ -11,6 +11,8 @@ defaults:
   - krylov: medium
   - threshold: medium
   - step: medium
+  - optimizer: adam
+  - scheduler: constant
   - trainer: default
   - logger: csv
   - sweep: null
@@ -35,6 +37,7 @@ dataset:
   skip_unreadable: false
 
 lr: 0.002
+weight_decay: 0.0
 head_init: zero
 template: a photo of a {}.
 
@@ -60,7 +63,7 @@ hydra:
 
       Groups, chosen as GROUP=NAME (warmup= takes any method but boa, carom, diwa and zero_shot):
 
-      ${groups:arch,dataset,experiment,krylov,logger,method,step,sweep,threshold,trainer,tuning}
+      ${groups:arch,dataset,experiment,krylov,logger,method,optimizer,scheduler,step,sweep,threshold,trainer,tuning}
       Keys, set as KEY=VALUE, with their present values:
 
       $CONFIG

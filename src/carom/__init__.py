@@ -8,12 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from carom.api.any_model import analyze
-    from carom.billiard.geometry.explore import explore
+    from carom.api.any_model import analyze, explore
+    from carom.api.train import train
     from carom.billiard.geometry.trajectory import Trajectory
     from carom.billiard.theory import RandomCosine, random_subspace_gain
     from carom.data.splits import domainbed_split
     from carom.errors import InputError
+    from carom.methods.interface import Method
     from carom.models.exported import load_model
     from carom.transfer.mixing.alignment import alignment_loss
     from carom.transfer.mixing.hgprompt import mixture_weights
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "InputError",
+    "Method",
     "RandomCosine",
     "Trajectory",
     "alignment_loss",
@@ -32,21 +34,24 @@ __all__ = [
     "load_model",
     "mixture_weights",
     "random_subspace_gain",
+    "train",
 ]
 
 _HOMES = {
     "InputError": "carom.errors",
+    "Method": "carom.methods.interface",
     "RandomCosine": "carom.billiard.theory",
     "Trajectory": "carom.billiard.geometry.trajectory",
     "alignment_loss": "carom.transfer.mixing.alignment",
     "analyze": "carom.api.any_model",
     "domainbed_split": "carom.data.splits",
-    "explore": "carom.billiard.geometry.explore",
+    "explore": "carom.api.any_model",
     "h_score": "carom.transfer.mixing.hscore",
     "h_score_loo": "carom.transfer.mixing.hscore",
     "load_model": "carom.models.exported",
     "mixture_weights": "carom.transfer.mixing.hgprompt",
     "random_subspace_gain": "carom.billiard.theory",
+    "train": "carom.api.train",
 }
 
 

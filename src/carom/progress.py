@@ -1,10 +1,32 @@
-"""Progress bars, with the time that remains."""
+"""What a user sees while work goes on: progress bars with the time that remains, and warnings."""
 
+import logging
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
 _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {n}/{total} {unit} [{elapsed}, {remaining} left{postfix}]"
+
+log = logging.getLogger(__name__)
+_silent = False
+
+
+def silence() -> None:
+    """Hides this process's bars and messages for good, since its run's main rank shows the same."""
+    global _silent
+    _silent = True
+    logging.getLogger("carom").setLevel(logging.ERROR)
+
+
+@contextmanager
+def warnings_in_the_log() -> Iterator[None]:
+    """Shows each Python warning as one line, without the source that raised it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: log.warning(f"warning: {message}")
+        yield
 
 
 def byte_bar(description: str, total: int | None, done: int = 0) -> tqdm:
@@ -18,6 +40,7 @@ def byte_bar(description: str, total: int | None, done: int = 0) -> tqdm:
         mininterval=interval,
         maxinterval=max(interval, 10.0),
         dynamic_ncols=True,
+        disable=_silent,
     )
 
 
@@ -36,6 +59,7 @@ def progress_bar(description: str, unit: str, total: int, done: int = 0, brief: 
         miniters=1,
         smoothing=0.0,
         dynamic_ncols=True,
+        disable=_silent,
         bar_format=_FORMAT,
     )
 

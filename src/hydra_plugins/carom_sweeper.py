@@ -5,16 +5,15 @@ program imports this file at start-up, so it imports carom only when it sweeps, 
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
+# Hydra keeps its expansion of a grid, and its plain launcher, nowhere public.
+from hydra._internal.core_plugins.basic_launcher import BasicLauncher
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper, BasicSweeperConf
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig
-
-if TYPE_CHECKING:
-    from carom.cli.sweep import Job
 
 
 @dataclass
@@ -26,50 +25,19 @@ ConfigStore.instance().store(group="hydra/sweeper", name="carom", node=LeaveOneO
 
 
 class LeaveOneOutSweeper(BasicSweeper):
-    _jobs: list["Job"]
+    def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
+        super().setup(hydra_context=hydra_context, task_function=task_function, config=config)
+        self.here = BasicLauncher()
+        self.here.setup(hydra_context=hydra_context, task_function=task_function, config=config)
 
-    def sweep(self, arguments: list[str]) -> Any:
-        from carom.cli.sweep import describe, finish, plan_sweep, record_plans
-        from carom.config.datasets import Datasets
-        from carom.errors import InputError, reason_of
+    def sweep(self, arguments: list[str]) -> None:
+        from carom.cli.sweep import run_sweep
 
         assert self.hydra_context is not None
         assert self.config is not None
-        parser = OverridesParser.create(config_loader=self.hydra_context.config_loader)
-        [grid] = BasicSweeper.split_arguments(
-            parser.parse_overrides([*self._parse_config(), *arguments]), None
-        )
-        datasets = Datasets()
-        self._jobs = plan_sweep(grid, self._compose, datasets)
-        if self.config.dry_run:
-            print(describe(self._jobs, datasets))
-            return []
-        datasets.download_missing()
-        record_plans(self._jobs, arguments)
-        try:
-            batches = super().sweep(arguments)
-        except RuntimeError as error:
-            # joblib and submitit raise these when a job's process is gone without a word.
-            if not type(error).__module__.startswith(("joblib", "submitit")):
-                raise
-            left = sum(job.settings.state != "finished" for job in self._jobs)
-            raise InputError(
-                f"A job's process was lost ({reason_of(error)}). {left} of {len(self._jobs)} jobs are not "
-                "finished, which `carom report` lists. Run the same command to go on."
-            ) from error
-        finish(self._jobs, [job.return_value for batch in batches for job in batch])
-        return batches
-
-    def split_arguments(  # type: ignore[override]
-        self, overrides: list[Override], max_batch_size: int | None
-    ) -> list[list[list[str]]]:
-        # A batch ends before the next begins, so DiWA's members are finished in a parallel sweep too.
-        waves = ([job.overrides for job in self._jobs if job.averages is late] for late in (False, True))
-        return [
-            batch for wave in waves if wave for batch in self.split_overrides_to_chunks(wave, max_batch_size)
-        ]
-
-    def _compose(self, overrides: list[str]) -> DictConfig:
-        assert self.hydra_context is not None
-        assert self.config is not None
-        return self.hydra_context.config_loader.load_sweep_config(self.config, overrides)
+        assert self.launcher is not None
+        loader = self.hydra_context.config_loader
+        given = [*(f"{key}={value}" for key, value in self.params.items()), *arguments]
+        [grid] = self.split_arguments(OverridesParser.create(loader).parse_overrides(given), None)
+        compose = partial(loader.load_sweep_config, self.config)
+        run_sweep(grid, arguments, self.config, compose, self.launcher, self.here, self.max_batch_size)

@@ -27,7 +27,7 @@ def closed_form(matrix, start, K, delta_loss, bounces):
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize("K", [1, 3, 6])
 def test_with_a_thin_wall_the_path_is_the_closed_form(monkeypatch, K, search, hvp):
-    monkeypatch.setattr("carom.billiard.geometry.explore.WALL_TOLERANCE", 1e-9)
+    monkeypatch.setattr("carom.billiard.geometry.play.WALL_TOLERANCE", 1e-9)
     matrix, start = bowl([0.3, 0.6, 1.0, 1.5, 2.2, 3.0], seed=K)
     trajectory = explore_surface(
         lambda x: x @ matrix @ x / 2, start, K=K, delta_loss=0.1, bounces=12, search=search, hvp=hvp

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from carom.billiard.geometry.explore import advance, launch
 from carom.billiard.geometry.indexed import IndexedObjective
 from carom.billiard.geometry.objective import Objective
+from carom.billiard.geometry.play import advance, launch
 from carom.billiard.geometry.table import Status
 from carom.billiard.settings import BilliardSettings
 from carom.engine.micro_batches import MicroBatcher

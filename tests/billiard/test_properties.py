@@ -88,9 +88,7 @@ def test_a_ball_that_finds_no_wall_stops_and_says_why(search, loss, status):
 
 
 def test_a_ball_that_runs_along_the_wall_stops_as_grazing(search, monkeypatch):
-    monkeypatch.setattr(
-        "carom.billiard.geometry.explore.first_direction", lambda *_: -torch.eye(2).double()[0]
-    )
+    monkeypatch.setattr("carom.billiard.geometry.play.first_direction", lambda *_: -torch.eye(2).double()[0])
 
     def loss(x):
         return torch.where(x[0] > -0.01, x[0] + x[0] * x[1], 0.049 + x[1])

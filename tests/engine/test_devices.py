@@ -22,5 +22,5 @@ def test_bf16_on_a_cpu_that_would_emulate_it_earns_a_warning(
 ):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
     settings = planned("experiment=smoke", "trainer.accelerator=cpu", f"trainer.precision={precision}")
-    with claimed_devices(settings):
+    with claimed_devices(settings.hardware, settings.output_dir):
         assert ("no bf16 instructions" in caplog.text) == warned

@@ -8,8 +8,8 @@ import torch
 from support.configs import architecture
 from torch import nn
 
-from carom.billiard.geometry.objective import Passes
-from carom.engine.flat import FlatModel
+from carom.engine.devices import Runtime
+from carom.engine.flat import FlatModel, Passes
 from carom.engine.micro_batches import MicroBatcher
 from carom.engine.minibatch import Minibatch
 from carom.methods.coral import CORAL
@@ -18,11 +18,11 @@ from carom.methods.erm import ERM
 from carom.methods.gsam import GSAM
 from carom.methods.sagm import SAGM
 from carom.methods.sam import SAM
-from carom.methods.swad import SWAD
 from carom.models.backbones.build import build_backbone
 from carom.models.classifier import Classifier
 from carom.models.settings import Tuning
 
+CPU = torch.device("cpu")
 DOMAINS, EACH, WIDTH = 3, 6, 4
 RANDOM = np.random.RandomState(0)
 INPUTS = RANDOM.randn(DOMAINS, EACH, 5) * [[[1]], [[2]], [[0.5]]] + RANDOM.randn(DOMAINS, 1, 5)
@@ -81,7 +81,6 @@ U = derivative(disam_objective, START)
 G_P = derivative(loss, START + 0.3 * G / np.linalg.norm(G))
 FORMULAS = {
     ERM(): G,
-    SWAD(3, 6, 0.3, 100): G,
     CORAL(1.5): derivative(coral_objective, START),
     SAM(0.3): G_P,
     GSAM(0.3, 0.4): G_P - 0.4 * (G - G_P * (G @ G_P) / (G_P @ G_P)),
@@ -91,14 +90,19 @@ FORMULAS = {
 
 
 def step(method, micro_batch=100, dtype=torch.float64, bf16=False, domains=DOMAINS, passes=None):
-    inputs, labels = torch.tensor(INPUTS, dtype=dtype).flatten(0, 1), torch.tensor(LABELS).flatten()
+    inputs, labels = (
+        torch.tensor(INPUTS, dtype=dtype).view(domains, -1, 5),
+        torch.tensor(LABELS).view(domains, -1),
+    )
     model = FlatModel(Model().to(dtype))
-    batch = Minibatch(model, inputs, labels, domains, MicroBatcher(micro_batch), passes or Passes(), bf16)
+    batch = Minibatch(
+        model, inputs, labels, Runtime(CPU, MicroBatcher(micro_batch), bf16=bf16), passes or Passes()
+    )
     return method.gradient(batch, torch.tensor(START, dtype=dtype))
 
 
 @pytest.mark.parametrize("micro_batch", [1, 7, 100])
-@pytest.mark.parametrize("method", FORMULAS, ids=repr)
+@pytest.mark.parametrize("method", FORMULAS, ids=lambda method: type(method).__name__)
 def test_a_step_is_its_formula_however_the_batch_is_cut(method, micro_batch):
     value, vector = step(method, micro_batch)
     assert float(value) == pytest.approx(loss(START), abs=1e-13)
@@ -106,7 +110,7 @@ def test_a_step_is_its_formula_however_the_batch_is_cut(method, micro_batch):
 
 
 @pytest.mark.parametrize("micro_batch", [7, 100])
-@pytest.mark.parametrize("method", FORMULAS, ids=repr)
+@pytest.mark.parametrize("method", FORMULAS, ids=lambda method: type(method).__name__)
 def test_in_bf16_a_step_is_nearer_its_own_formula_than_any_other(method, micro_batch):
     _, vector = step(method, micro_batch, torch.float32, bf16=True)
     errors = {other: np.linalg.norm(vector.numpy() - formula) for other, formula in FORMULAS.items()}
@@ -123,14 +127,18 @@ def test_in_bf16_a_step_is_nearer_its_own_formula_than_any_other(method, micro_b
         (SAGM(0.0, 0.0), ERM()),
         (CORAL(0.0), ERM()),
     ],
-    ids=repr,
+    ids=lambda method: type(method).__name__,
 )
 def test_limiting_cases(limit, simpler):
     torch.testing.assert_close(step(limit, 7), step(simpler, 7), atol=1e-14, rtol=0)
 
 
 @pytest.mark.parametrize("micro_batch", [7, 100])
-@pytest.mark.parametrize(("method", "simpler"), [(CORAL(1.0), ERM()), (DISAM(0.3, 0.7), SAM(0.3))], ids=repr)
+@pytest.mark.parametrize(
+    ("method", "simpler"),
+    [(CORAL(1.0), ERM()), (DISAM(0.3, 0.7), SAM(0.3))],
+    ids=lambda method: type(method).__name__,
+)
 def test_one_source_leaves_no_domains_to_compare(method, simpler, micro_batch):
     torch.testing.assert_close(step(method, micro_batch, domains=1), step(simpler), atol=1e-14, rtol=0)
 
@@ -152,10 +160,12 @@ def test_micro_batches_change_nothing_on_real_backbones(name, changes, tuning):
     torch.manual_seed(0)
     model = Classifier(build_backbone(architecture(name, **changes), None), tuning, 3).double().train()
     model.head.reset_parameters()
-    flat, images, labels = FlatModel(model), torch.randint(256, (9, 3, 28, 28)), torch.randint(3, (9,))
+    flat, images, labels = FlatModel(model), torch.randint(256, (3, 3, 3, 28, 28)), torch.randint(3, (3, 3))
     for method in (CORAL(1.0), DISAM(0.05, 0.1)):
         whole, cut = (
-            method.gradient(Minibatch(flat, images, labels, 3, MicroBatcher(n), Passes()), flat.point())
+            method.gradient(
+                Minibatch(flat, images, labels, Runtime(CPU, MicroBatcher(n)), Passes()), flat.point()
+            )
             for n in (9, 2)
         )
         torch.testing.assert_close(cut, whole, atol=1e-10, rtol=1e-10)

@@ -62,7 +62,7 @@ def three_gpus(monkeypatch):
 def test_jobs_side_by_side_take_the_least_used_gpus(tmp_path, three_gpus):
     def claim(stack, devices=1):
         settings = planned("experiment=smoke", f"output_dir={tmp_path}", f"trainer.devices={devices}")
-        return [device.index for device in stack.enter_context(claimed_devices(settings))]
+        return [device.index for device in stack.enter_context(claimed_devices(settings.hardware, tmp_path))]
 
     with ExitStack() as others, ExitStack() as brief:
         assert [claim(others), claim(brief), claim(others, 2), claim(others, "[0]")] == [

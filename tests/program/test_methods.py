@@ -28,9 +28,9 @@ def steps(monkeypatch):
     seen, original = [], TuningModule.training_step
 
     def watched(module, batch, index):
-        before, loss = module.flat.point(), original(module, batch, index)
+        before, values = module.flat.point(), original(module, batch, index)
         seen.append((before, *batch, module.flat.point()))
-        return loss
+        return values
 
     monkeypatch.setattr(TuningModule, "training_step", watched)
     return seen

@@ -8,7 +8,7 @@ from support.wandb_log import offline_run
 from support.wandb_server import wandb_server
 
 from carom.engine import wandb_run
-from carom.engine.tracking import Tracker
+from carom.engine.loggers import Tracker
 from carom.report.dashboard import panel_keys, workspace
 
 TRANSFER = "Prompt transfer"

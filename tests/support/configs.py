@@ -1,17 +1,12 @@
 """The shipped configs, composed as the command line composes them."""
 
-from hydra import compose, initialize_config_dir
-
-from carom.config.compose import CONF_DIR, register_resolvers
+from carom.config.compose import CONF_DIR, compose
 from carom.config.plan import plan_run
 from carom.models.settings import Architecture
 
-register_resolvers()
-
 
 def composed(*overrides):
-    with initialize_config_dir(str(CONF_DIR), version_base="1.3"):
-        return compose("train", list(overrides))
+    return compose("train", overrides)
 
 
 def planned(*overrides):

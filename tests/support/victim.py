@@ -10,7 +10,7 @@ from carom.cli.main import main
 
 # A stage begins at the first call of its function.
 STAGES = {
-    "start": "open_data",
+    "start": "read_splits",
     "tuning": "TuningModule.on_train_start",
     "basis": "BilliardModule.run",
     "billiard": "BilliardModule.on_train_start",

@@ -1,10 +1,10 @@
-# A SLURM job array. A job that reaches its time limit is queued again, and resumes.
+# SLURM job arrays. A job that reaches its time limit is queued again, and resumes.
 defaults:
   - submitit_slurm
 
 name: carom
-# One task, which starts a process for each GPU.
-tasks_per_node: 1
+nodes: ${trainer.num_nodes}
+tasks_per_node: ${slurm_tasks:${trainer.num_nodes},${trainer.devices}}
 gpus_per_node: ${trainer.devices}
 cpus_per_task: 10
 mem_gb: 48

@@ -1,4 +1,4 @@
-"""`carom.analyze`: what `carom analyze` measures and draws, for any PyTorch model."""
+"""`carom.explore` and `carom.analyze`: the billiard and its analysis, for any PyTorch model."""
 
 import math
 import os
@@ -14,12 +14,53 @@ from carom.billiard.analysis.parts import measure
 from carom.billiard.analysis.probe import Probe
 from carom.billiard.analysis.settings import PARTS, AnalysisSettings
 from carom.billiard.analysis.subject import Subject
-from carom.billiard.geometry.explore import explore, require_agreement
 from carom.billiard.geometry.objective import LossFunction, Objective
+from carom.billiard.geometry.play import advance, launch, require_agreement
+from carom.billiard.geometry.table import Status
+from carom.billiard.geometry.trajectory import Trajectory
 from carom.billiard.settings import BilliardSettings
 from carom.engine.flat import FlatModel
 from carom.errors import InputError
 from carom.records.measurement import Measurement, finite
+
+
+def explore(
+    model: nn.Module,
+    loss_fn: LossFunction,
+    batches: Iterable[Any],
+    *,
+    K: int = 10,
+    delta_loss: float = 0.05,
+    h: float = 0.5,
+    bounces: int = 20,
+    search: str = "interpolate",
+    hvp: str = "finite_difference",
+    epsilon: float = 1e-3,
+) -> Trajectory:
+    """Plays billiards around the model's present parameters θ₀, and leaves the model as it was.
+
+    The table is {θ₀ + Qz : ℓ ≤ ℓ(θ₀) + delta_loss}, where Q spans {g, Hg, …, H^(K−1)g} at θ₀ and ℓ is
+    the mean loss over all samples. The model runs in eval mode; the parameters that require grad move.
+
+    Args:
+        model: Called as `model(inputs)`. Its trainable parameters are float32 or float64.
+        loss_fn: `loss_fn(outputs, targets)` is a batch's mean loss.
+        batches: Pairs (inputs, targets), with the same samples each time they are iterated.
+        K: The subspace's dimension, at most.
+        delta_loss: The wall's height above the loss at θ₀.
+        h: The first trial step of each wall search.
+        bounces: The number of walls to visit. If there are fewer, the result's `status` says why.
+        search: "interpolate", or "golden" for the paper's search.
+        hvp: Hessian products by "finite_difference" of gradients, or "exact" by double backward.
+        epsilon: The finite difference's step.
+    """
+    settings = BilliardSettings(K, delta_loss, h, bounces, search, hvp, epsilon)
+    with torch.inference_mode(False):
+        objective = Objective(model, loss_fn, batches)
+        trajectory = launch(objective, settings)
+        while trajectory.status is Status.ROLLING:
+            trajectory = advance(trajectory, objective, settings)
+    return trajectory
 
 
 def analyze(

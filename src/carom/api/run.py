@@ -1,128 +1,145 @@
-"""One run from top to bottom: data, model, tuning, billiard, scores, result."""
+"""One run from top to bottom: processes, folder, data, model, tuning, billiard, scores and result."""
 
+import gc
 import logging
-import platform
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from importlib.metadata import PackageNotFoundError, version
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 import torch
 
-from carom.billiard.geometry.objective import Passes
+from carom.api.assemble import (
+    build_data,
+    build_model,
+    describe_splits,
+    logger_labels,
+    origin_record,
+    read_splits,
+    tune,
+)
 from carom.billiard.geometry.table import Status
 from carom.billiard.module import BilliardModule
 from carom.config.settings import RunSettings
-from carom.engine.crew import crew
-from carom.engine.data import RunData
-from carom.engine.devices import claimed_devices
-from carom.engine.evaluation import Scoreboard
+from carom.data.run_splits import RunSplits
+from carom.engine.cluster import placement
+from carom.engine.data import DomainDataModule
+from carom.engine.devices import Runtime, claimed_devices, device_of_rank
+from carom.engine.distributed import launch, process_group
 from carom.engine.flat import FlatModel
+from carom.engine.loggers import Tracker, open_logger
 from carom.engine.memory import peak_memory, require_room_for_basis, reset_peak_memory
 from carom.engine.ranks import ALONE, Ranks
-from carom.engine.selected import save_selected, selected_point
-from carom.engine.settings import Hardware
-from carom.engine.swad import SwadModule
-from carom.engine.tracking import Tracker, tracking
-from carom.engine.tuning import TuningModule
+from carom.engine.selected import save_selected
 from carom.errors import InputError
-from carom.methods.diwa import DiWA
-from carom.methods.interface import Method
-from carom.methods.swad import SWAD
-from carom.models.backbones.build import Backbone, build_backbone
 from carom.models.classifier import Classifier
-from carom.models.heads import text_head
-from carom.models.settings import Tuning
-from carom.progress import progress_bar
-from carom.records import metrics
 from carom.records.files import write_bytes
-from carom.records.folder import same_data
 from carom.records.metrics import BILLIARD
-from carom.records.result import Result, read_result, write_result
+from carom.records.result import Result, read_result, versions, write_result
 
 log = logging.getLogger(__name__)
 
 
 def run(settings: RunSettings, config_text: str) -> Result:
     """Does what is left of the run in its folder: all of it, the rest after a checkpoint, or nothing."""
-    with claimed_devices(settings) as devices:
-        data, folder = open_data(settings, devices, Ranks(0, len(devices))), settings.folder
-        with folder.claimed():
-            folder.bind_data(data.record())
-            if folder.result.exists():
-                log.info("This run is already finished.")
-                return read_result(folder.result)
-            with folder.noting_failure():
-                data.plan_cache()
-                model = build_model(settings, data.catalog.classes).to(data.device)
-                write_bytes(folder.config, config_text.encode())
-                with tracking(settings) as tracker:
-                    with crew(settings, devices):
-                        result = train(model, data, tracker)
-                    folder.drop_spares()
-                    write_result(folder.result, result)
-                    tracker.conclude(result)
+    if (place := placement(settings.hardware)) is not None:
+        device = device_of_rank(settings.hardware, place)
+        with process_group(place, device) as ranks:
+            return _as_one_rank(settings, config_text, device, ranks)
+    if settings.folder.result.exists():
+        return _finished(settings)
+    with claimed_devices(settings.hardware, settings.output_dir) as devices:
+        splits = read_splits(settings)
+        with _claimed(settings, splits, config_text):
+            if len(devices) == 1:
+                _work(settings, splits, devices[0], ALONE)
+            else:
+                launch(partial(_work, settings, None), devices)
+    return read_result(settings.folder.result)
+
+
+def _as_one_rank(settings: RunSettings, config_text: str, device: torch.device, ranks: Ranks) -> Result:
+    """Takes part in a run whose processes torchrun or srun has started."""
+    folder, main = settings.folder, ranks.is_main
+    if len({*ranks.all_gather([folder.path.name])}) > 1:
+        raise InputError("The processes of this run were given different settings. Start one command in all.")
+    if ranks.broadcast(folder.result.exists()):
+        result = _finished(settings) if main else None
+    else:
+        splits = read_splits(settings)
+        if len({*ranks.all_gather([(splits.catalog.fingerprint, splits.findings.content)])}) > 1:
+            raise InputError("The machines of this run hold different copies of the dataset. Give all one.")
+        with _claimed(settings, splits, config_text) if main else nullcontext():
+            _work(settings, splits, device, ranks)
+        result = read_result(folder.result) if main else None
+    result = ranks.broadcast(result)
+    assert result is not None
     return result
 
 
-def open_data(settings: RunSettings, devices: list[torch.device], ranks: Ranks = ALONE) -> RunData:
-    data = RunData(settings, devices, ranks)
-    if data.device.type == "cuda":
-        # Pinning memory would otherwise open a context on the first GPU.
-        torch.cuda.set_device(data.device)
-    reset_peak_memory(data.device)
-    classes, images = data.catalog.classes, sum(map(len, data.catalog.domains))
-    some = ", ".join(classes[:5]) + ", ..." * (len(classes) > 5)
-    log.info(f"{images:,} images in {len(data.catalog.domains)} domains, of {len(classes)} classes: {some}")
-    if not settings.source.builtin:
-        log.info(f"Read from {data.catalog.found}.")
-    for note in data.notes():
-        log.warning(note)
-    return data
+def _finished(settings: RunSettings) -> Result:
+    """Reads a finished run, which may lie on a read-only disk, after checking its data and code."""
+    folder, splits = settings.folder, read_splits(settings)
+    describe_splits(splits)
+    folder.require_origin(record := origin_record(settings, splits))
+    if not folder.data.exists():
+        with suppress(OSError), folder.claimed():
+            folder.bind_data(record)
+    log.info("This run is already finished.")
+    return read_result(folder.result)
 
 
-def build_model(settings: RunSettings, classes: Sequence[str]) -> Classifier:
-    backbone = build_backbone(settings.arch, settings.weights)
-    model = fresh_classifier(backbone, settings.tuning, len(classes), settings.seed, settings.hardware)
-    if (template := settings.tuning.template) is not None:
-        model.head.weight.data.copy_(text_head(settings.arch, settings.text_weights, classes, template))
-    return model
+@contextmanager
+def _claimed(settings: RunSettings, splits: RunSplits, config_text: str) -> Iterator[None]:
+    """Holds the run's folder, and records there what the run is made from and why it fails."""
+    describe_splits(splits)
+    with (folder := settings.folder).claimed():
+        folder.bind_data(origin_record(settings, splits))
+        with folder.noting_failure():
+            write_bytes(folder.config, config_text.encode())
+            yield
 
 
-def fresh_classifier(
-    backbone: Backbone, tuning: Tuning, classes: int, seed: int, hardware: Hardware
-) -> Classifier:
-    # Seeded here, so that neither earlier jobs of a sweep nor the method changes the start.
-    torch.manual_seed(seed)
-    model = Classifier(backbone, tuning, classes)
-    if hardware.precision == "64-true":
-        model.double()
-    if hardware.compile:
-        model.features.compile()
-    return model
+def _work(settings: RunSettings, splits: RunSplits | None, device: torch.device, ranks: Ranks) -> None:
+    """Builds the run's parts and trains. Runs on every rank, and the main one stores the result."""
+    # Trainers and modules refer to each other, and this run needs the memory of the one before.
+    gc.collect()
+    folder, runtime = settings.folder, Runtime.on(device, settings.hardware, ranks)
+    reset_peak_memory(device)
+    data = build_data(settings, splits or read_splits(settings), runtime)
+    model = build_model(settings, data.splits.catalog.classes).to(device)
+    if not ranks.is_main:
+        _train(settings, model, data, Tracker(None))
+        return
+    with open_logger(settings.logger, logger_labels(settings)) as logger:
+        result = _train(settings, model, data, tracker := Tracker(folder.metrics, logger))
+        folder.drop_spares()
+        write_result(folder.result, result)
+        tracker.conclude(result)
 
 
-def train(model: Classifier, data: RunData, tracker: Tracker) -> Result:
-    """Every rank does this."""
-    settings, flat, device = data.settings, FlatModel(model), data.device
-    where = " and ".join(map(str, data.devices))
+def _train(settings: RunSettings, model: Classifier, data: DomainDataModule, tracker: Tracker) -> Result:
+    """Tunes the model, plays the billiard if asked, and scores the target. Runs on every rank."""
+    folder, flat, runtime = settings.folder, FlatModel(model), data.runtime
     weights = "RANDOM weights" if settings.weights is None else "pretrained"
+    where = (
+        runtime.device if runtime.ranks.size == 1 else f"{runtime.ranks.size} {runtime.device.type} devices"
+    )
     log.info(
         f"{settings.arch.name} ({weights}) at {settings.arch.image_size} pixels on {where}, "
         f"with {sum(flat.sizes):,} trainable parameters."
     )
-    if settings.billiard and not settings.folder.checkpoint(BILLIARD).exists():
+    if settings.billiard and not folder.checkpoint(BILLIARD).exists():
         # Checked again before the basis is built, but by then the warm-up is spent.
         require_room_for_basis(flat, settings.billiard.K)
-    tuned = tune(model, data, tracker)
+    tuned = tune(settings, model, data, tracker)
     clock = time.perf_counter()
     tuned_accuracy = tuned.scoreboard.score_on_target()
     scoring_seconds = time.perf_counter() - clock
 
     billiard = None
     if settings.billiard is not None:
-        billiard = BilliardModule(model, data, tracker, settings.billiard, tuned.scoreboard)
+        billiard = BilliardModule(model, data, folder, tracker, settings.billiard, tuned.scoreboard)
         billiard.run()
         if billiard.trajectory.status is not Status.COMPLETE:
             ending = billiard.trajectory.status.meaning
@@ -131,11 +148,11 @@ def train(model: Classifier, data: RunData, tracker: Tracker) -> Result:
         # A checkpoint may hold θ₀ from before it was scored.
         billiard.scoreboard.candidates[0].target_in_accuracy = tuned_accuracy["source_val"]
 
-    clock = time.perf_counter()
-    final = billiard.with_middles() if billiard and settings.takes_middles else (billiard or tuned).scoreboard
+    clock, last = time.perf_counter(), billiard or tuned
+    final = billiard.with_middles() if billiard and settings.middles else last.scoreboard
     target_accuracy = final.score_on_target()
-    if data.ranks.is_main:
-        save_selected(final, data)
+    if runtime.ranks.is_main:
+        save_selected(final, data.splits, folder, settings.identity())
     seconds = {
         "tuning_seconds": tuned.seconds,
         "billiard_seconds": billiard.seconds if billiard else 0.0,
@@ -157,81 +174,18 @@ def train(model: Classifier, data: RunData, tracker: Tracker) -> Result:
         warmup_accuracy=tuned_accuracy if billiard else None,
         warmup_candidates=tuned.scoreboard.candidates if billiard else [],
         billiard=billiard.summary() if billiard else None,
-        data=data.summary(),
+        data=data.splits.summary(),
         cost={
             "loss_passes": billiard.trajectory.loss_passes if billiard else 0,
             "gradient_passes": billiard.trajectory.gradient_passes if billiard else 0,
             "batch_loss_passes": tuned.passes.loss,
             "batch_gradient_passes": tuned.passes.gradient,
-            "peak_memory_bytes": max(peak_memory(device), tuned.peak_memory, (billiard or tuned).peak_memory),
+            "peak_memory_bytes": max(peak_memory(runtime.device), tuned.peak_memory, last.peak_memory),
             "seconds": sum(seconds.values()),
             **seconds,
-            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-            "devices": data.ranks.size,
+            "device": runtime.device_name,
+            "devices": runtime.ranks.size,
         },
         versions=versions(),
-        averaging=tuned.averaging,
+        averaging=tuned.summary,
     )
-
-
-def versions() -> dict[str, str]:
-    found = {"python": platform.python_version()}
-    for package in ("carom", "torch", "torchvision", "lightning", "timm", "pillow"):
-        try:
-            found[package] = version(package)
-        except PackageNotFoundError:
-            found[package] = "not installed"
-    return found
-
-
-@dataclass(frozen=True)
-class Tuned:
-    scoreboard: Scoreboard
-    seconds: float
-    passes: Passes = field(default_factory=Passes)
-    peak_memory: int = 0
-    averaging: dict[str, Any] = field(default_factory=dict)
-
-
-def tune(model: Classifier, data: RunData, tracker: Tracker) -> Tuned:
-    rule = data.settings.tuner.rule
-    if isinstance(rule, Method):
-        module = (
-            SwadModule(model, data, tracker, rule)
-            if isinstance(rule, SWAD)
-            else TuningModule(model, data, tracker, rule)
-        )
-        module.run()
-        averaging = module.summary() if isinstance(module, SwadModule) else {}
-        return Tuned(module.scoreboard, module.seconds, module.passes, module.peak_memory, averaging)
-
-    clock, scoreboard = time.perf_counter(), Scoreboard(metrics.TUNING, FlatModel(model), data)
-    point, averaging = (
-        _diwa(rule, scoreboard, data) if isinstance(rule, DiWA) else (scoreboard.model.point(), {})
-    )
-    tracker.log(metrics.row(metrics.TUNING, 0, {}, scoreboard.enter(0, point), data.held_out_in))
-    tracker.flush()
-    return Tuned(scoreboard, time.perf_counter() - clock, averaging=averaging)
-
-
-def _diwa(rule: DiWA, scoreboard: Scoreboard, data: RunData) -> tuple[torch.Tensor, dict[str, Any]]:
-    members, summary = data.settings.members, data.summary()
-    for folder, result in members:
-        if not same_data(result.data, summary):
-            raise InputError(
-                f"The run in {folder.path} was made from other images or labels than the dataset holds now, "
-                "so DiWA cannot average it. Move it out of output_dir."
-            )
-    with progress_bar("averaging", "runs", len(members)) as bar:
-
-        def read(place: int) -> torch.Tensor:
-            bar.update()
-            return selected_point(members[place].folder, "source_val", scoreboard.model)
-
-        points = map(read, range(len(members)))
-        mean, kept = rule.average(points, lambda point: scoreboard.source_validation(point)[0])
-    log.info(f"Averaged {len(kept)} of {len(members)} runs.")
-    root = data.settings.output_dir
-    names = [member.folder.path.relative_to(root).as_posix() for member in members]
-    seconds = sum(member.result.cost["seconds"] for member in members)
-    return mean, {"members": names, "kept": [names[place] for place in kept], "members_seconds": seconds}

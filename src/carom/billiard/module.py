@@ -8,19 +8,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from carom.billiard.geometry.explore import advance, launch
 from carom.billiard.geometry.objective import Objective
+from carom.billiard.geometry.play import advance, launch
 from carom.billiard.geometry.table import Status
 from carom.billiard.geometry.trajectory import Trajectory, from_state, to_state
+from carom.billiard.sample import sample_objective
 from carom.billiard.settings import BilliardSettings
-from carom.engine.data import RunData
+from carom.billiard.sharing import adopt_billiard, known_basis
+from carom.engine.data import DomainDataModule
 from carom.engine.evaluation import Scoreboard
+from carom.engine.loggers import Tracker
 from carom.engine.memory import require_room_for_basis
-from carom.engine.sharing import adopt_billiard, known_basis
 from carom.engine.stage import Stage
-from carom.engine.tracking import Tracker
 from carom.progress import progress_bar
 from carom.records import metrics
+from carom.records.folder import RunFolder
 from carom.records.identity import krylov_of
 
 
@@ -45,20 +47,21 @@ class Bounce(torch.optim.Optimizer):
 
 
 class BilliardModule(Stage):
-    """Starts from the warm-up's `source_val` choice, which is the first candidate; each wall is another."""
+    """Plays from the warm-up's `source_val` choice. That is the first candidate, and each wall is another."""
 
     def __init__(
         self,
         model: nn.Module,
-        data: RunData,
+        data: DomainDataModule,
+        folder: RunFolder,
         tracker: Tracker,
         billiard: BilliardSettings,
         warmup: Scoreboard,
     ) -> None:
-        super().__init__(metrics.BILLIARD, model, data, tracker)
+        super().__init__(metrics.BILLIARD, model, data, folder, tracker)
         self.billiard = billiard
         self.warmup = warmup
-        self.bounce = Bounce(data.objective(model), billiard)
+        self.bounce = Bounce(sample_objective(model, data.sample, data.runtime), billiard)
         self.basis_seconds: float | None = None
 
     @property
@@ -66,15 +69,15 @@ class BilliardModule(Stage):
         return self.bounce.trajectory
 
     def run(self) -> None:
-        if self.data.ranks.is_main:
-            adopt_billiard(self.settings.folder, self.warmup.choice("source_val")[1])
+        if self.runtime.ranks.is_main:
+            adopt_billiard(self.folder, self.warmup.choice("source_val")[1])
         self.fit(self.billiard.bounces)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return self.bounce
 
     def train_dataloader(self) -> Iterator[int]:
-        """Only a clock: the objective owns the data."""
+        """Counts the bounces. The objective owns the data."""
         return itertools.count()
 
     def on_fit_start(self) -> None:
@@ -82,10 +85,10 @@ class BilliardModule(Stage):
             return
         require_room_for_basis(self.flat, self.billiard.K)
         self.flat.load(self.scoreboard.start_from(self.warmup))
-        with self.turn_for("basis", krylov_of):
-            ranks, start = self.data.ranks, self.flat.point()
+        with self.stage_lock("basis", krylov_of):
+            ranks, start = self.runtime.ranks, self.flat.point()
             known, self.seconds = ranks.broadcast(
-                known_basis(self.settings.folder, start, self.billiard.K) if ranks.is_main else (None, 0.0)
+                known_basis(self.folder, start, self.billiard.K) if ranks.is_main else (None, 0.0)
             )
             self.restart_clock()
             spared = 0 if known is None else len(known) - (len(known) < self.billiard.K)

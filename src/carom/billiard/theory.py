@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from scipy import integrate, special
 
-from carom.errors import InputError, require_integer
+from carom.checks import PositiveInt, check
+from carom.errors import InputError
 
 # log(Γ(x+½) / (Γ(x)·√x)) ≈ Σ c/x^k, as {k: c}. From _LARGE on, the next term is below float64's rounding.
 _SERIES = {1: -1 / 8, 3: 1 / 192, 5: -1 / 640, 7: 17 / 14336, 9: -31 / 18432}
@@ -104,8 +105,8 @@ class RandomCosine:
 
 
 def _require_dimensions(n: int, N: int) -> None:
-    require_integer("n", n, least=1)
-    require_integer("N", N, least=1)
+    check("n", n, PositiveInt)
+    check("N", N, PositiveInt)
     if N > _MOST:
         raise InputError(f"N must be at most {_MOST:.0e}, beyond which the quantiles lose their digits.")
     if n > N:

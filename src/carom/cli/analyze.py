@@ -5,17 +5,14 @@ from typing import NamedTuple
 
 from omegaconf import DictConfig
 
+from carom.api.job import prepare_run
 from carom.cli.hydra_app import is_alone
-from carom.cli.job import prepare, resolved_text, run_jobs, working
+from carom.cli.job import run_jobs, working
 from carom.config.settings import RunSettings
-from carom.engine.tracking import publish
 from carom.records.folder import FIGURES
 from carom.records.identity import key_of
 from carom.records.measurement import Measurement
-from carom.report.analysis.grids import grids
 from carom.report.analysis.section import analysis_blocks
-from carom.report.analysis.specs import grid_specs, own_spec
-from carom.report.collect import collect
 from carom.report.formats.terminal import text_of
 
 
@@ -29,31 +26,24 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def analyze(config: DictConfig) -> Analysed | None:
-    if (settings := prepare(config)) is None:
+    if (job := prepare_run(config)) is None:
         return None
-    assert settings.study is not None
     with working():
-        from carom.api.analyze import analyze as measure
-        from carom.report.saving import save_figures
+        from carom.api import analyze as api
 
-        measurements = measure(settings, settings.study, resolved_text(config, settings))
-        own = {found.kind: own_spec(found) for found in measurements if found.kind != "alignment"}
-        images = save_figures(list(own.values()), settings.output_dir / FIGURES)
-        publish(settings, measurements, dict(zip(own, images, strict=True)))
-    job = Analysed(settings, measurements)
+        done = Analysed(job.settings, api.analyze(*job))
     if is_alone():
-        conclude([job])
-    return job
+        conclude([done])
+    return done
 
 
 def conclude(jobs: Sequence[Analysed]) -> None:
-    """A dataset's grid shows all its analyses in output_dir, and not only this command's."""
-    from carom.report.saving import save_figures
+    """Draws the grids, and prints what the jobs measured."""
+    from carom.api.analyze import draw_alignment_grids
 
-    aligned = [job.settings for job in jobs if any(found.kind == "alignment" for found in job.measurements)]
-    for root, dataset in sorted({(each.output_dir, each.folder.path.parents[3]) for each in aligned}):
-        alignments = [found for found in collect([dataset]).measurements if found.kind == "alignment"]
-        save_figures([spec for grid in grids(alignments) for spec in grid_specs(grid)], root / FIGURES)
+    draw_alignment_grids(
+        [job.settings for job in jobs if any(m.kind == "alignment" for m in job.measurements)]
+    )
     measured = {(found.kind, key_of(found.settings)): found for job in jobs for found in job.measurements}
     if measured:
         print(f"\n{text_of(analysis_blocks(list(measured.values())))}")

@@ -112,7 +112,7 @@ def _recognised(source: DataSource) -> str:
 
 
 def _train_command(source: DataSource) -> str:
-    from carom.cli.hydra_app import typed_override
+    from carom.config.overrides import typed_override
 
     words = ["carom", "train", f"dataset={source.name}", typed_override("dataset.root", str(source.root))]
     words += [f"dataset.layout={source.layout}"] * (source.layout != "auto")

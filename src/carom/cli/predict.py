@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from carom.api.predict import find_images
+from carom.checks import PositiveInt, check
 from carom.cli.arguments import add_weights, user_path
 from carom.data.names import counted
-from carom.errors import InputError, require_integer
+from carom.errors import InputError
 from carom.records.csv_files import csv_text
 from carom.records.files import replacing
 
 
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
-    require_integer("--batch-size", options.batch_size, least=1)
+    check("--batch-size", options.batch_size, PositiveInt)
     if options.output and options.output.suffix.lower() != ".csv":
         raise InputError(f"--output must end in .csv, and {options.output} does not.")
     paths = [image for path in options.paths for image in find_images(path)]

@@ -1,15 +1,12 @@
 """Stopping at once on Ctrl-C or a scheduler's SIGTERM, with an exit status that says so."""
 
 import _thread
-import multiprocessing
 import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from typing import Any
 
 STOPPED = "Stopped. Run the same command to go on."
@@ -76,16 +73,3 @@ def stop_if_asked() -> None:
     """A library that is interrupted may fail in its clean-up, and so turn the stop into an error."""
     if _received:
         raise Stopped(_received[0])
-
-
-@cache
-def end_with_parent() -> None:
-    """joblib's worker would outlive a killed sweep, and keep its run locked against the next command."""
-    if type(multiprocessing.current_process()).__module__.startswith("joblib"):
-        threading.Thread(target=_watch, args=(os.getppid(),), daemon=True).start()
-
-
-def _watch(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(0.2)
-    os._exit(1)

@@ -1,189 +1,115 @@
-"""From a sweep's overrides to its jobs: named grids, held-out domains and paired runs, all checked first."""
+"""Running a planned sweep through Hydra's launcher, and summing it up."""
 
-import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+import logging
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from omegaconf import DictConfig
+from hydra.plugins.launcher import Launcher
+from omegaconf import DictConfig, OmegaConf
 
-from carom.billiard.analysis.settings import AnalysisConfig
-from carom.cli.hydra_app import OPTIONAL_KEYS, Failure, text_override
-from carom.config.compose import plain
+from carom.cli.hydra_app import Failure
 from carom.config.datasets import Datasets
-from carom.config.plan import plan_run, require_members, with_members
-from carom.config.settings import RunSettings
-from carom.config.transfer_plan import plan_transfer
-from carom.engine.settings import JobSettings
-from carom.errors import InputError
-from carom.methods.diwa import DiWA
-from carom.progress import progress_bar
-from carom.records.identity import start_of
-from carom.records.measurement import ANALYSIS
-from carom.records.plans import write_plan
-from carom.records.transfer import TRANSFER
-from carom.transfer.settings import TransferSettings
+from carom.config.sweep import Job, describe, plan_sweep, record_plans, shared_overrides
+from carom.config.unused_keys import warn_of_unused_keys
+from carom.engine.cluster import placement
+from carom.errors import InputError, reason_of
 
-Compose = Callable[[list[str]], DictConfig]
+log = logging.getLogger(__name__)
+
+_ON_THIS_CPU = ["trainer.accelerator=cpu", "trainer.devices=1", "++trainer.num_nodes=1"]
 
 
-class Job(NamedTuple):
-    overrides: list[str]
-    settings: JobSettings
+def run_sweep(
+    grid: Sequence[list[str]],
+    arguments: Sequence[str],
+    config: DictConfig,
+    compose: Callable[[list[str]], DictConfig],
+    launcher: Launcher,
+    here: Launcher,
+    batch_size: int | None,
+) -> None:
+    """Plans the grid's jobs and runs them with `launcher`. `here` runs a job in this process."""
+    jobs = plan_sweep(grid, compose, datasets := Datasets())
+    submits = "submitit" in type(launcher).__module__
+    if submits or config.dry_run:
+        # Otherwise each job warns of them.
+        warn_of_unused_keys(compose(jobs[0].overrides))
+    if config.dry_run:
+        print(describe(jobs, datasets))
+        return
+    place = None if submits else placement(jobs[0].settings.hardware)
+    main = place is None or place.rank == 0
+    datasets.download_missing()
+    if main and record_plans(jobs, arguments):
+        (folder := Path(config.hydra.sweep.dir)).mkdir(parents=True, exist_ok=True)
+        OmegaConf.save(config, folder / "multirun.yaml")
 
-    @property
-    def averages(self) -> bool:
-        return isinstance(self.settings, RunSettings) and isinstance(self.settings.tuner.rule, DiWA)
-
-    @property
-    def command(self) -> str:
-        if not isinstance(self.settings, RunSettings):
-            return TRANSFER
-        return "analyze" if self.settings.study else "train"
-
-
-def plan_sweep(grid: Sequence[list[str]], compose: Compose, datasets: Datasets) -> list[Job]:
-    """A mistake in the last job should not surface hours after the first began."""
-    points = _with_own_keys([point for typed in grid for point in _named_grid(typed, compose)], compose)
-    jobs: dict[tuple[Path, AnalysisConfig | None], Job] = {}
-    with progress_bar("planning", "settings", len(points), brief=True) as bar:
-        for point in points:
-            config = compose(point)
-            for job in (_target_each if "task" in config else _hold_out_each)(point, config, datasets):
-                # Settings that a method passes over, such as K for ERM, would repeat its job.
-                key = job.settings.folder.path, getattr(job.settings, "study", None)
-                _require_one_place(jobs.setdefault(key, job).settings, job.settings)
-            bar.update()
-    # DiWA comes after the runs that it averages.
-    ordered = sorted(jobs.values(), key=lambda job: job.averages)
-    for job in ordered:
-        run = job.settings
-        if (
-            job.averages
-            and isinstance(run, RunSettings)
-            and len(run.members) + _members_to_come(run, ordered) < 2
-        ):
-            require_members(run)
-    return ordered
-
-
-def record_plans(jobs: Sequence[Job], overrides: Sequence[str]) -> None:
-    # DiWA's folder is named after its members, so it is not known yet.
-    runs = [job.settings for job in jobs if not job.averages]
-    for root in {run.output_dir for run in runs}:
-        write_plan(root, overrides, [run.folder for run in runs if run.output_dir == root])
+    returned: list[Any] = []
+    # A wave ends before the next begins, so the runs that a job builds on are finished in parallel too.
+    for late in (False, True):
+        wave = [job for job in jobs if job.builds_on_runs is late]
+        if submits:
+            returned += _submitted(wave, launcher, here, batch_size, len(returned))
+            continue
+        for batch in _batches(wave, 1 if place else batch_size):
+            returned += _launched(launcher, [job.overrides for job in batch], len(returned), jobs)
+            # The other ranks may have ended with it, and the next job would wait for them.
+            if place and isinstance(returned[-1], Failure):
+                raise InputError(
+                    f"{returned[-1].cause}\nUnder {place.launcher}, a failed job ends the sweep."
+                )
+    if main:
+        _finish(jobs, returned)
 
 
-def describe(jobs: Sequence[Job], datasets: Datasets) -> str:
-    """A dry run's listing. Each job shows the overrides that set it apart."""
-    shared = _shared(jobs)
-    states = [job.settings.state for job in jobs]
-    apart = [" ".join(override for override in job.overrides if override not in shared) for job in jobs]
-    lines = [f"{n + 1:>{len(str(len(jobs)))}}  {states[n]:<11}  {apart[n]}" for n in range(len(jobs))]
-    counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
-    total = f"{len(jobs)} job{'s' * (len(jobs) > 1)}: {counts}. Nothing was run."
-    return "\n".join([*lines, "", total, *datasets.outlook()])
+def _batches(jobs: list[Job], size: int | None) -> list[list[Job]]:
+    size = size if size and size > 0 else max(1, len(jobs))
+    return [jobs[first : first + size] for first in range(0, len(jobs), size)]
 
 
-def finish(jobs: Sequence[Job], returned: Sequence[Any]) -> None:
+def _launched(launcher: Launcher, batch: list[list[str]], number: int, jobs: Sequence[Job]) -> list[Any]:
+    try:
+        return [job.return_value for job in launcher.launch(batch, number)]
+    except RuntimeError as error:
+        # joblib raises these when a job's process is gone without a word, and has then ended the others.
+        if not type(error).__module__.startswith("joblib"):
+            raise
+        left = sum(job.settings.state != "finished" for job in jobs)
+        raise InputError(
+            f"A job's process was lost ({reason_of(error)}). {left} of {len(jobs)} jobs are not finished, "
+            "which `carom report` lists. Run the same command to go on."
+        ) from error
+
+
+def _submitted(wave: list[Job], launcher: Any, here: Launcher, size: int | None, number: int) -> list[Any]:
+    """Reads the finished jobs in this process, and sends the others to the scheduler in arrays."""
+    from carom.cli.slurm import MOST_IN_AN_ARRAY, run_array
+
+    values: dict[int, Any] = {}
+    left = []
+    for job in wave:
+        if job.current().state == "finished":
+            [values[id(job)]] = _launched(here, [[*job.overrides, *_ON_THIS_CPU]], number + len(values), wave)
+        else:
+            left.append(job)
+    for batch in _batches(left, size or MOST_IN_AN_ARRAY):
+        found = run_array(launcher, [job.overrides for job in batch], number + len(values))
+        values |= dict(zip(map(id, batch), found, strict=True))
+    return [values[id(job)] for job in wave]
+
+
+def _finish(jobs: Sequence[Job], returned: Sequence[Any]) -> None:
     """Sums up the jobs that finished, and fails if some did not."""
     failures = [value for value in returned if isinstance(value, Failure)]
     if finished := [value for value in returned if not isinstance(value, Failure)]:
         import_module(f"carom.cli.{jobs[0].command}").conclude(finished)
     if failures:
-        shared, by_cause = _shared(jobs), dict[str, list[str]]()
+        shared, by_cause = shared_overrides(jobs), dict[str, list[str]]()
         for failure in failures:
             apart = " ".join(override for override in failure.overrides if override not in shared)
             by_cause.setdefault(failure.cause, []).append(f"  {apart}")
         listing = "\n".join(line for cause, names in by_cause.items() for line in (cause, *names))
         count = f"{len(failures)} of {len(jobs)} jobs failed."
         raise InputError(f"{count} The same command tries those again.\n{listing}".strip())
-
-
-def _shared(jobs: Sequence[Job]) -> set[str]:
-    return set.intersection(*(set(job.overrides) for job in jobs)) if len(jobs) > 1 else set()
-
-
-def _named_grid(typed: list[str], compose: Compose) -> list[list[str]]:
-    """A key that the user has set keeps the user's values."""
-    if not any(override.startswith("sweep=") for override in typed):
-        return [typed]
-    config, given = compose(typed), {override.partition("=")[0] for override in typed}
-    grid = {key: values for key, values in plain(config, "sweep").items() if key not in given}
-    if wrong := [key for key, values in grid.items() if not isinstance(values, list) or not values]:
-        raise InputError(f"sweep.{wrong[0]} must be a list of values, as in 'sweep.{wrong[0]}=[1,2]'.")
-    if ANALYSIS not in config and any(key.startswith(f"{ANALYSIS}.") for key in grid):
-        raise InputError("This named sweep is an analysis. Run it with `carom analyze`.")
-    choices = [[f"{key}={'null' if value is None else value}" for value in grid[key]] for key in grid]
-    return [[*point, *typed] for point in itertools.product(*choices)]
-
-
-def _with_own_keys(points: list[list[str]], compose: Compose) -> list[list[str]]:
-    """method.rho reaches the methods that have a rho. If none has, it is a mistake."""
-    fitted, asked, used = [], set[str](), set[str]()
-    for point in points:
-        optional = {
-            override: override.partition("=")[0] for override in point if override.startswith(OPTIONAL_KEYS)
-        }
-        if optional:
-            config = compose([override for override in point if override not in optional])
-            own = {key for key in optional.values() if key.partition(".")[2] in config[key.partition(".")[0]]}
-            point = [override for override in point if override not in optional or optional[override] in own]
-            asked, used = asked | {*optional.values()}, used | own
-        fitted.append(point)
-    if unused := sorted(asked - used):
-        raise InputError(f"No job of the sweep has the key {unused[0]}. Add --help to list a job's keys.")
-    return fitted
-
-
-def _hold_out_each(point: list[str], config: DictConfig, datasets: Datasets) -> Iterator[Job]:
-    settings = plan_run(config, datasets)
-    names = settings.source.domain_names()
-    rest = [override for override in point if not override.startswith(("test_domain=", "val_domain="))]
-    targets = [name for name in names if name != settings.val_domain]
-    for target in targets if config.test_domain is None else [settings.test_domain]:
-        pairs = [(target, settings.val_domain)]
-        if settings.leave_one_out and settings.val_domain is None:
-            # A paired run scores both its held-out domains, so one serves either as the target.
-            others = [sorted((target, other), key=names.index) for other in names if other != target]
-            pairs += [(first, second) for first, second in others]
-        for test, val in pairs:
-            held_out = [
-                text_override("test_domain", test),
-                *([text_override("val_domain", val)] if val else []),
-            ]
-            yield Job([*rest, *held_out], with_members(replace(settings, test_domain=test, val_domain=val)))
-
-
-def _target_each(point: list[str], config: DictConfig, datasets: Datasets) -> Iterator[Job]:
-    settings = plan_transfer(config, datasets)
-    rest = [override for override in point if not override.startswith("target=")]
-    for target in settings.suite.names if config.target is None else [settings.target]:
-        yield Job([*rest, text_override("target", target)], replace(settings, target=target))
-
-
-def _require_one_place(first: JobSettings, other: JobSettings) -> None:
-    """A folder's name does not say where its data lies."""
-    if isinstance(first, TransferSettings) and isinstance(other, TransferSettings):
-        if first.suite.home_of(first.target) != other.suite.home_of(other.target):
-            raise InputError(
-                f"Two of the sweep's tasks are both named {first.target!r}, so their jobs would share "
-                "folders. Sweep each by itself, with its own output_dir."
-            )
-    elif isinstance(first, RunSettings) and isinstance(other, RunSettings):
-        one, source = first.source, other.source
-        if (one.root, one.layout) != (source.root, source.layout):
-            raise InputError(
-                f"The datasets in {one.root} and {source.root} are both named {source.name!r}, so their runs "
-                "would share folders. Sweep each by itself, with its own dataset.name."
-            )
-
-
-def _members_to_come(settings: RunSettings, jobs: Sequence[Job]) -> int:
-    assert isinstance(settings.tuner.rule, DiWA)
-    start, methods = start_of(settings.identity()), settings.tuner.rule.of
-    runs = [run for _, run in jobs if isinstance(run, RunSettings) and run.method in methods]
-    return sum(start_of(run.identity()) == start and run.folder.state != "finished" for run in runs)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from omegaconf import DictConfig
 
+from carom.api.job import prepare_run
 from carom.cli.hydra_app import is_alone
-from carom.cli.job import prepare, resolved_text, run_jobs, working
+from carom.cli.job import run_jobs, working
+from carom.engine.cluster import is_main_process
 from carom.records.result import Result
 from carom.report.summary import summarise
 
@@ -15,18 +17,18 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def train(config: DictConfig) -> Result | None:
-    if (settings := prepare(config)) is None:
+    if (job := prepare_run(config)) is None:
         return None
     with working():
         from carom.api.run import run
 
-        result = run(settings, resolved_text(config, settings))
-    if is_alone():
+        result = run(*job)
+    if is_alone() and is_main_process(job.settings.hardware):
         print(f"\n{summarise([result])}")
     return result
 
 
 def conclude(results: Sequence[Result]) -> None:
-    """The end of a sweep."""
+    """Prints the tables that end a sweep."""
     print(f"\n{summarise(results)}")
     print("`carom report OUTPUT_DIR` chooses among settings, and averages over seeds.")

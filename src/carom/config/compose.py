@@ -1,20 +1,71 @@
-"""The functions that conf/ calls, as in ${round_up:84,14}."""
+"""Composing a config from conf/, the functions that conf/ calls, and reading a config's sections."""
 
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
-from carom.errors import InputError
+from carom.config.overrides import quoted
+from carom.errors import InputError, os_message
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the configs inside the package. A checkout has them at its top, where they are edited.
 CONF_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 
+def compose(
+    name: str, overrides: Sequence[str], config_dir: str | os.PathLike[str] | None = None
+) -> DictConfig:
+    """Composes conf/NAME.yaml outside a command. A calling program's own Hydra is left as it was."""
+    if config_dir is not None:
+        if not (folder := Path(config_dir).expanduser().absolute()).is_dir():
+            raise InputError(f"There is no folder {folder}, which config_dir names.")
+        overrides = [*overrides, f"hydra.searchpath=[{quoted(f'file://{folder}')}]"]
+    register_resolvers()
+    callers = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
+            return hydra.compose(name, list(overrides))
+    finally:
+        GlobalHydra.instance().hydra = callers
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turns Hydra's and OmegaConf's errors into InputErrors."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(explain(error)) from error
+
+
+def explain(error: Exception) -> str:
+    """One message for a mistake that Hydra, OmegaConf or the system has found."""
+    if isinstance(error, OSError) and error.strerror:
+        return os_message(error)
+    if isinstance(error, OverrideParseException):
+        return (
+            f"{error.override!r} is not an override. Write key=value, and quote a value with odd characters."
+        )
+    message = str(error).split("Config search path:")[0].strip()
+    if "To append to your config" in message or "To append to your default list" in message:
+        first = message.splitlines()[0].rstrip(".")
+        return f"{first}: no such key in the chosen groups. Add --help to list them."
+    return message
+
+
 def register_resolvers() -> None:
-    for resolver in (round_up, expand_user, gpu_jobs, conf_dir, groups):
+    """Lets conf/ call these functions, as in ${round_up:84,14}."""
+    for resolver in (round_up, expand_user, gpu_jobs, slurm_tasks, conf_dir, groups):
         OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)
 
 
@@ -23,7 +74,7 @@ def conf_dir() -> str:
 
 
 def groups(*folders: str) -> str:
-    """For --help. Hydra's own list has every command's groups."""
+    """Lists some groups' options for --help. Hydra's own list has every command's groups."""
     options = {Path(name).name: sorted(p.stem for p in (CONF_DIR / name).glob("*.yaml")) for name in folders}
     return "".join(f"{group}: {', '.join(names)}\n" for group, names in options.items())
 
@@ -33,7 +84,7 @@ def round_up(size: int, unit: int) -> int:
 
 
 def expand_user(path: object) -> str:
-    """Hydra would make a folder named ~, which is dangerous to remove."""
+    """Expands a tilde. Hydra would make a folder named ~, which is dangerous to remove."""
     return str(Path(str(path)).expanduser())
 
 
@@ -53,12 +104,18 @@ def gpu_jobs(devices: Any) -> int:
 T = TypeVar("T")
 
 
+def slurm_tasks(nodes: int, devices: int) -> int:
+    """Tasks on each machine: one for each rank, or on a single machine one that starts the workers."""
+    return devices if nodes > 1 else 1
+
+
 def plain(config: DictConfig, key: str) -> Any:
     value = config[key]
     return OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
 
 
 def build(kind: type[T], values: dict[str, Any], key: str) -> T:
+    """Calls a class with a section's keys."""
     try:
         return kind(**values)
     except TypeError as error:

@@ -8,13 +8,14 @@ from typing import Any
 import yaml
 from omegaconf import DictConfig
 
+from carom.checks import Flag, check, check_choice
 from carom.config.compose import build, plain
 from carom.data.benchmarks import BENCHMARKS
 from carom.data.download.origins import ORIGINS, require_origin
 from carom.data.home import find_benchmark
 from carom.data.layouts.walking import contents
 from carom.data.source import DataSource
-from carom.errors import InputError, require_choice, require_flag
+from carom.errors import InputError
 from carom.transfer.tasks.suite import Suite
 
 
@@ -53,9 +54,9 @@ class Datasets:
 
     def _check(self, values: dict[str, Any], data_dir: Path, dry_run: bool) -> DataSource:
         download, name = values.pop("download"), values.get("benchmark")
-        require_flag("dataset.download", download)
+        check("dataset.download", download, Flag)
         if name is not None:
-            require_choice("dataset.benchmark", name, BENCHMARKS)
+            check_choice("dataset.benchmark", name, BENCHMARKS)
         # A root of the user's own is never replaced by another copy, nor filled: it may be a typo.
         usual = name and Path(str(values["root"])).expanduser() == data_dir / BENCHMARKS[name].folders[0]
         home = find_benchmark(name, data_dir) if name and usual else None
@@ -69,7 +70,7 @@ class Datasets:
         return source
 
     def _check_suite(self, values: dict[str, Any], data_dir: Path, config: DictConfig) -> Suite:
-        require_flag("task.download", values["download"])
+        check("task.download", values["download"], Flag)
         roots, only = paths_of(values["root"], "task.root"), values["only"]
         if not roots and not values.get("builtin"):
             raise InputError(

@@ -1,22 +1,29 @@
-"""From a composed config to checked settings. No config goes below this, and no torch is loaded for it."""
+"""From a composed config to a run's checked settings."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hydra.utils import get_class
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from carom.billiard.analysis.settings import AnalysisConfig, AnalysisSettings
 from carom.billiard.settings import BilliardSettings
+from carom.checks import Flag, check, check_choice
 from carom.config.compose import build, plain
 from carom.config.datasets import Datasets
-from carom.config.settings import NamedMethod, RunSettings
-from carom.engine.settings import Hardware, Schedule, WandbSettings
-from carom.errors import InputError, require_choice, require_flag
-from carom.methods.diwa import DiWA
+from carom.config.methods import RELEASED_BILLIARDS, NamedMethod, build_method, plays_billiards
+from carom.config.settings import RunSettings
+from carom.engine.settings import (
+    Hardware,
+    LoggerSettings,
+    Optimization,
+    Schedule,
+    TensorBoardSettings,
+    WandbSettings,
+)
+from carom.errors import InputError
 from carom.methods.interface import Method
-from carom.methods.zero_shot import ZeroShot
+from carom.methods.training_free import TrainingFree
 from carom.models.backbones.locate import locate_weights
 from carom.models.settings import Architecture, Tuning
 from carom.records.folder import RunFolder
@@ -25,18 +32,20 @@ from carom.records.members import find_members
 
 
 def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSettings:
-    """Checks the cheap things first, and downloads no data. Holds out the last domain unless told which."""
+    """Plans a run, the cheap checks first. It downloads no data, and by default holds out the last domain."""
     # Checked whatever the method, so that a bad value is never passed over in silence.
     billiard = BilliardSettings(**{key: plain(config, key) for key in BilliardSettings.__annotations__})
     schedule = Schedule(**{key: plain(config, key) for key in Schedule.__annotations__})
     arch = architecture_of(config)
     common = common_settings(config)
     method = plain(config, "method")
-    plays_billiards = "_target_" not in method
-    tuner = _warmup(config) if plays_billiards else _method(config, "method")
+    bounces = plays_billiards(method)
+    tuner = _warmup(config) if bounces else build_method(method, "method")
+    middles = method.get("middles", RELEASED_BILLIARDS.get(method["name"])) if bounces else False
+    check("method.middles", middles, Flag)
     # An analysis plays billiards from wherever its method ends.
-    study = _study(config) if ANALYSIS in config else None
-    tuning = _tuning(config, zero_shot=isinstance(tuner.rule, ZeroShot))
+    analysis = _analysis(config) if ANALYSIS in config else None
+    tuning = _tuning(config, text_head=isinstance(tuner.rule, TrainingFree) and tuner.rule.text_head)
     tuning.require_fit(arch)
 
     source = (datasets or Datasets()).checked(config)
@@ -53,12 +62,14 @@ def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSetting
         weights=weights_of(config, arch),
         text_weights=locate_weights(arch, config.download, text=True) if fetch_text else None,
         tuning=tuning,
-        method=ANALYSIS if study else method["name"],
+        method=ANALYSIS if analysis else method["name"],
         tuner=tuner,
         schedule=schedule,
-        billiard=billiard if plays_billiards or study else None,
+        billiard=billiard if bounces or analysis else None,
         sample_size=config.sample_size,
-        study=study,
+        analysis=analysis,
+        optimization=_optimization(config),
+        middles=middles and not analysis,
         **common,
     )
     return with_members(settings)
@@ -67,14 +78,13 @@ def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSetting
 def common_settings(config: DictConfig) -> dict[str, Any]:
     """The fields of JobSettings that do not describe the model."""
     for key in ("download", "dry_run"):
-        require_flag(key, config[key])
+        check(key, config[key], Flag)
     if config.output_dir is None:
         raise InputError("output_dir must name a folder.")
-    logger = plain(config, "logger")
     return {
         "seed": config.seed,
         "hardware": build(Hardware, plain(config, "trainer"), "trainer"),
-        "wandb": build(WandbSettings, logger, "logger") if logger.pop("name") == "wandb" else None,
+        "logger": _logger(plain(config, "logger")),
         "output_dir": Path(str(config.output_dir)).expanduser(),
         "cache_gb": config.cache_gb,
     }
@@ -85,7 +95,7 @@ def weights_of(config: DictConfig, arch: Architecture) -> Path | None:
 
 
 def _locates(config: DictConfig, arch: Architecture) -> bool:
-    """A dry run fetches nothing, and only a local file's content names a run."""
+    """Whether to find the weights. A dry run fetches nothing, but a local file's content names a run."""
     return not config.dry_run or isinstance(arch.pretrained, str)
 
 
@@ -95,23 +105,44 @@ def architecture_of(config: DictConfig) -> Architecture:
 
 
 def with_members(settings: RunSettings) -> RunSettings:
-    """For DiWA, adds the runs that are finished by now."""
-    if not isinstance(rule := settings.tuner.rule, DiWA):
+    """Adds the runs that the method builds on, as far as they are finished by now."""
+    if not settings.builds_on:
         return settings
-    return replace(settings, members=find_members(settings.folder, settings.identity(), rule.of))
+    return replace(settings, members=find_members(settings.folder, settings.identity(), settings.builds_on))
 
 
 def require_members(settings: RunSettings) -> None:
-    if isinstance(rule := settings.tuner.rule, DiWA) and len(settings.members) < 2:
+    if (names := settings.builds_on) and len(settings.members) < 2:
         raise InputError(
-            f"DiWA needs two or more finished runs of {' or '.join(rule.of)} in {settings.output_dir} with "
-            f"this dataset, backbone, tuning and seed, holding out {settings.test_domain}. There are "
-            f"{len(settings.members)}. Make them first, as with method={rule.of[0]},diwa lr=0.001,0.002 -m, "
-            "or name other methods with 'method.of=[erm,sam]'."
+            f"{type(settings.tuner.rule).__name__} needs two or more finished runs of {' or '.join(names)} "
+            f"in {settings.output_dir} with this dataset, backbone, tuning and seed, holding out "
+            f"{settings.test_domain}. There are {len(settings.members)}. Make them first, as with "
+            f"method={names[0]},{settings.method} lr=0.001,0.002 -m, or name other methods with "
+            "'method.of=[erm,sam]'."
         )
 
 
-def _study(config: DictConfig) -> AnalysisConfig:
+def _logger(section: dict[str, Any]) -> LoggerSettings:
+    name = section.pop("name")
+    if name == "wandb":
+        return build(WandbSettings, section, "logger")
+    return TensorBoardSettings() if name == "tensorboard" else None
+
+
+def _optimization(config: DictConfig) -> Optimization:
+    # A config.yaml that the first release stored has none of these keys, and can be run again.
+    keys = {
+        "optimizer": "optimizer.name",
+        "momentum": "optimizer.momentum",
+        "weight_decay": "weight_decay",
+        "scheduler": "scheduler.name",
+        "warmup": "scheduler.warmup",
+    }
+    usual = vars(Optimization())
+    return Optimization(**{name: OmegaConf.select(config, keys[name], default=usual[name]) for name in keys})
+
+
+def _analysis(config: DictConfig) -> AnalysisConfig:
     values = plain(config, ANALYSIS)
     models = [
         _model_file(str(path)) for key in ("model_a", "model_b") if (path := values.pop(key)) is not None
@@ -139,33 +170,19 @@ def _model_file(text: str) -> Path:
     return file
 
 
-def _tuning(config: DictConfig, zero_shot: bool) -> Tuning:
+def _tuning(config: DictConfig, text_head: bool) -> Tuning:
     tuning = build(Tuning, plain(config, "tuning"), "tuning")
-    require_choice("head_init", config.head_init, ("zero", "text"))
+    check_choice("head_init", config.head_init, ("zero", "text"))
     if not isinstance(template := config.template, str) or "{}" not in template:
         raise InputError(f"template must hold {{}} where the class's name goes, and {template!r} does not.")
-    if zero_shot:
+    if text_head:
         return Tuning("head", template=template)
     return replace(tuning, template=template if config.head_init == "text" else None)
 
 
 def _warmup(config: DictConfig) -> NamedMethod:
-    warmup = _method(config, "warmup") if "_target_" in config.warmup else None
+    section = plain(config, "warmup")
+    warmup = None if plays_billiards(section) else build_method(section, "warmup")
     if warmup is None or not isinstance(warmup.rule, Method):
         raise InputError(f"warmup must be a minibatch method, such as sam or erm, not {config.warmup.name}.")
     return warmup
-
-
-def _method(config: DictConfig, key: str) -> NamedMethod:
-    arguments = plain(config, key)
-    name, target = arguments.pop("name"), arguments.pop("_target_")
-    try:
-        kind = get_class(target)
-    except (ImportError, ValueError) as error:
-        raise InputError(
-            f"The class {target} of {name} cannot be imported ({error.__cause__ or error})."
-        ) from error
-    rule: object = build(kind, arguments, key)
-    if not isinstance(rule, Method | DiWA | ZeroShot):
-        raise InputError(f"{target} is no method: it needs gradient(batch, point).")
-    return NamedMethod(name, rule, arguments)

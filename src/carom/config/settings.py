@@ -1,55 +1,48 @@
-"""Everything that a run is told. Free of torch, so that a sweep can check all its jobs before the first."""
+"""A run's checked settings, and the identity that names its folder."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from carom.billiard.analysis.settings import AnalysisConfig
 from carom.billiard.settings import BilliardSettings
+from carom.checks import Flag, PositiveInt
+from carom.config.methods import RELEASED_BILLIARDS, NamedMethod
 from carom.data.source import DataSource
-from carom.engine.settings import JobSettings, Schedule
-from carom.errors import InputError, require_flag, require_integer
-from carom.methods.diwa import DiWA
-from carom.methods.interface import Method
-from carom.methods.zero_shot import ZeroShot
+from carom.engine.settings import JobSettings, Optimization, Schedule
+from carom.errors import InputError
+from carom.methods.training_free import TrainingFree
 from carom.records.folder import RunFolder
 from carom.records.measurement import file_name
 from carom.records.members import Member
 
 
-@dataclass(frozen=True)
-class NamedMethod:
-    """A method, with the name and the arguments that its config gave it."""
-
-    name: str
-    rule: Method | DiWA | ZeroShot
-    arguments: dict[str, Any] = field(default_factory=dict)
-
-
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(JobSettings):
-    """`tuner` is the run's method or, when there is a `billiard`, its warm-up. `members` are DiWA's.
+    """A run. `tuner` is its method or, when there is a `billiard`, the warm-up. `members` are the finished
+    runs that the method builds on. With `middles`, each chord's middle is a candidate too.
 
-    With a `study`, this is an analysis of that billiard, in a folder of its own.
+    With an `analysis`, this is an analysis of that billiard, in a folder of its own.
     """
 
     source: DataSource
     test_domain: str
     val_domain: str | None
-    leave_one_out: bool
+    leave_one_out: Flag
     text_weights: Path | None
     method: str
     tuner: NamedMethod
     schedule: Schedule
     billiard: BilliardSettings | None
-    sample_size: int
+    sample_size: PositiveInt
+    optimization: Optimization
+    middles: bool = False
     members: tuple[Member, ...] = ()
-    study: AnalysisConfig | None = None
+    analysis: AnalysisConfig | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_integer("sample_size", self.sample_size, least=1)
-        require_flag("leave_one_out", self.leave_one_out)
         if self.schedule.batch_size < (least := getattr(self.tuner.rule, "least_batch_size", 1)):
             raise InputError(f"{self.tuner.name} needs a batch_size of at least {least}.")
         if self.val_domain == self.test_domain:
@@ -59,15 +52,21 @@ class RunSettings(JobSettings):
                 f"val_domain and leave_one_out hold out two domains, and {self.source.name} has no third to "
                 "train on."
             )
+        sources = len(self.source.domain_names()) - (2 if self.scores_every_candidate else 1)
+        if sources < (least := getattr(self.tuner.rule, "least_domains", 1)):
+            raise InputError(
+                f"{self.tuner.name} needs at least {least} source domains, and {self.source.name} leaves "
+                f"{sources} to train on."
+            )
 
     @property
     def scores_every_candidate(self) -> bool:
         return self.leave_one_out or self.val_domain is not None
 
     @property
-    def takes_middles(self) -> bool:
-        """method=carom plays BOA's billiard, and differs in what it takes from it."""
-        return self.method == "carom"
+    def builds_on(self) -> Sequence[str]:
+        """The methods whose finished runs this one needs."""
+        return self.tuner.rule.builds_on if isinstance(self.tuner.rule, TrainingFree) else ()
 
     @property
     def folder(self) -> RunFolder:
@@ -75,8 +74,8 @@ class RunSettings(JobSettings):
 
     @property
     def state(self) -> str:
-        if self.study is not None:
-            parts = self.study.parts(self.identity()).items()
+        if self.analysis is not None:
+            parts = self.analysis.parts(self.identity()).items()
             if all((self.folder.path / file_name(*part)).exists() for part in parts):
                 return "finished"
         return self.folder.state
@@ -95,9 +94,13 @@ class RunSettings(JobSettings):
             **asdict(self.schedule),
             "trainer.precision": self.hardware.precision,
         }
-        if not isinstance(self.tuner.rule, Method):
+        if isinstance(self.tuner.rule, TrainingFree):
             for key in ("dataset.flip", "steps", "batch_size", "lr", "eval_every", "trainer.precision"):
                 del identity[key]
+        else:
+            identity |= self.optimization.identity()
+        if self.billiard and self.middles != RELEASED_BILLIARDS.get(self.method, False):
+            identity["middles"] = self.middles
         if self.members:
             identity["method.members"] = sorted(member.setting for member in self.members)
         if self.tuning.template is not None:

@@ -1,6 +1,7 @@
 """Batches of uint8 images: augmented ones for tuning, and fixed ones for the objective and for scoring."""
 
 import itertools
+import multiprocessing
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -68,8 +69,16 @@ class TrainingBatches(Dataset[Batch | InputError]):
     def starting_at(self, step: int, loading: Loading, stride: int = 1) -> Generator[Batch, None, None]:
         """Workers are processes, since the augmentation draws from torch's global generator."""
         numbers = itertools.count(step, stride)
+        # The platform's own way to start them. Inside joblib's processes the default is one that cannot.
+        start = multiprocessing.get_all_start_methods()[0] if loading.workers else None
         loader: DataLoader[Any] = DataLoader(
-            self, batch_size=None, sampler=numbers, num_workers=loading.workers, pin_memory=loading.pinned
+            self,
+            batch_size=None,
+            sampler=numbers,
+            num_workers=loading.workers,
+            pin_memory=loading.pinned,
+            multiprocessing_context=start,
+            generator=torch.Generator(),
         )
         for batch in loader:
             if isinstance(batch, InputError):

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 
+from carom.checks import Flag, check_fields, one_of
 from carom.data import digits
 from carom.data.assemble import assemble
 from carom.data.benchmarks import BENCHMARKS, Benchmark
@@ -13,7 +15,7 @@ from carom.data.catalog import Catalog
 from carom.data.layouts.discover import LAYOUTS, discover, discover_benchmark
 from carom.data.layouts.layout import Layout
 from carom.data.names import some, spelling_key
-from carom.errors import InputError, require_choice, require_flag
+from carom.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -24,21 +26,17 @@ class DataSource:
     root: str | None = None
     domains: Sequence[str] | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)
-    benchmark: str | None = None
-    layout: str = "auto"
+    benchmark: Annotated[str, one_of(BENCHMARKS)] | None = None
+    layout: Annotated[str, one_of(LAYOUTS)] = "auto"
     class_map: Mapping[str, str] = field(default_factory=dict)
-    uneven_classes: bool = False
-    skip_unreadable: bool = False
-    flip: bool = True
+    uneven_classes: Flag = False
+    skip_unreadable: Flag = False
+    flip: Flag = True
     builtin: bool = False
     cache_dir: str | None = None
 
     def __post_init__(self) -> None:
-        for key in ("flip", "uneven_classes", "skip_unreadable"):
-            require_flag(f"dataset.{key}", getattr(self, key))
-        require_choice("dataset.layout", self.layout, LAYOUTS)
-        if self.benchmark is not None:
-            require_choice("dataset.benchmark", self.benchmark, BENCHMARKS)
+        check_fields(self, "dataset.")
         if self.domains is not None and not 2 <= len(self.domains) == len({*map(spelling_key, self.domains)}):
             raise InputError(f"dataset.domains must name two or more different domains, not {self.domains}.")
         if self.builtin and (self.domains or self.class_map or self.root):

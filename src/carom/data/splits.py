@@ -8,8 +8,9 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from carom.checks import NonNegativeInt, check
 from carom.data.catalog import Catalog, Domain
-from carom.errors import InputError, require_integer
+from carom.errors import InputError
 
 Indices = NDArray[np.int64]
 
@@ -21,7 +22,7 @@ def domainbed_split(n: int, seed: int, domain_index: int) -> tuple[Indices, Indi
     DomainBed's folder names.
     """
     for name, value in (("n", n), ("seed", seed), ("domain_index", domain_index)):
-        require_integer(name, value, least=0)
+        check(name, value, NonNegativeInt)
     digest = hashlib.md5(f"({int(seed)}, {int(domain_index)})".encode(), usedforsecurity=False).hexdigest()
     order = np.random.RandomState(int(digest, 16) % 2**31).permutation(n).astype(np.int64)
     return order[n // 5 :], order[: n // 5]

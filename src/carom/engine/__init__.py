@@ -1,1 +1,1 @@
-"""Runs: the Lightning modules, their data, and the stages from warm-up to result."""
+"""Tuning a model: the Lightning module, minibatches, evaluation, checkpoints and several processes."""

@@ -6,53 +6,107 @@ import os
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 
 from carom.data.loaders import Loading
 from carom.data.scan import usable_cores
-from carom.engine.settings import Hardware, JobSettings
+from carom.engine.cluster import Placement
+from carom.engine.micro_batches import MicroBatcher
+from carom.engine.ranks import ALONE, Ranks
+from carom.engine.settings import Hardware
 from carom.errors import InputError
 from carom.records.identity import digest
+from carom.records.locks import Busy, locked
 
 log = logging.getLogger(__name__)
 
+# Ampere. Earlier GPUs, such as the T4 and the V100, accept bf16 and emulate it.
+_FIRST_WITH_BF16 = (8, 0)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how this process runs the model. With `bf16`, minibatch steps use it."""
+
+    device: torch.device
+    batcher: MicroBatcher
+    ranks: Ranks = ALONE
+    loading: Loading = field(default_factory=Loading)
+    bf16: bool = False
+
+    @classmethod
+    def on(cls, device: torch.device, hardware: Hardware, ranks: Ranks = ALONE) -> "Runtime":
+        if on_gpu := device.type == "cuda":
+            # Pinning memory would otherwise open a context on the first GPU.
+            torch.cuda.set_device(device)
+        # On a CPU the model already uses every core, so loading in other processes would only compete.
+        neighbours = max(1, ranks.size // hardware.num_nodes)
+        spare = min(8, max(0, usable_cores() // neighbours - 1)) if on_gpu else 0
+        loading = Loading(spare if hardware.workers is None else hardware.workers, pinned=on_gpu)
+        return cls(device, MicroBatcher(hardware.micro_batch), ranks, loading, hardware.bf16)
+
+    @property
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
+
 
 @contextmanager
-def claimed_devices(settings: JobSettings, most: int | None = None) -> Iterator[list[torch.device]]:
-    """One for each of the job's processes. `auto` never takes Apple's MPS, which lacks float64."""
-    hardware, gpus = settings.hardware, _usable_gpus(settings.hardware)
-    if most is not None and hardware.processes > most:
-        log.info(f"This job uses {most} of the {hardware.processes} devices.")
-    count = min(hardware.processes, most or hardware.processes)
+def claimed_devices(hardware: Hardware, output_dir: Path) -> Iterator[list[torch.device]]:
+    """A device for each of the job's processes. `auto` never takes Apple's MPS, which lacks float64."""
+    gpus = _usable_gpus(hardware)
     with ExitStack() as locks:
         if not gpus:
-            _warn_of_emulation(hardware)
-            yield [torch.device("cpu")] * count
+            devices = [torch.device("cpu")] * hardware.processes
         elif isinstance(hardware.devices, list):
-            yield [torch.device("cuda", index) for index in hardware.devices[:count]]
+            _require_gpu(max(hardware.devices), gpus)
+            devices = [torch.device("cuda", index) for index in hardware.devices]
         else:
-            yield [
-                torch.device("cuda", index) for index in _least_used(gpus, count, settings.output_dir, locks)
+            _require_gpu(hardware.devices - 1, gpus)
+            devices = [
+                torch.device("cuda", i) for i in _least_used(gpus, hardware.devices, output_dir, locks)
             ]
+        if hardware.bf16:
+            _warn_of_emulation(devices)
+        yield devices
 
 
-def choose_loading(hardware: Hardware, devices: list[torch.device]) -> Loading:
-    """On a CPU the model already uses every core, so loading in other processes would only compete."""
-    on_gpu = devices[0].type == "cuda"
-    spare = min(8, max(0, usable_cores() // len(devices) - 1)) if on_gpu else 0
-    return Loading(spare if hardware.workers is None else hardware.workers, pinned=on_gpu)
+@contextmanager
+def one_device(hardware: Hardware, output_dir: Path) -> Iterator[Runtime]:
+    """Claims a device for a job that cannot be shared among several."""
+    if (asked := hardware.processes * hardware.num_nodes) > 1:
+        log.info(f"This job uses 1 of the {asked} devices.")
+    with claimed_devices(single := hardware.first_device(), output_dir) as [device]:
+        yield Runtime.on(device, single)
 
 
-def _warn_of_emulation(hardware: Hardware) -> None:
-    # Older versions of torch do not tell.
-    capabilities: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-    native = [present for name, present in capabilities.items() if "bf16" in name]
-    if hardware.precision == "bf16-mixed" and native and not any(native):
+def device_of_rank(hardware: Hardware, place: Placement) -> torch.device:
+    """The device of a process that torchrun or srun started."""
+    device = torch.device("cpu")
+    if gpus := _usable_gpus(hardware):
+        index = hardware.devices[place.local_rank] if isinstance(hardware.devices, list) else place.local_rank
+        # With --gpus-per-task=1, each task sees only its own.
+        index = 0 if place.launcher == "srun" and gpus == 1 else index
+        _require_gpu(index, gpus)
+        device = torch.device("cuda", index)
+    if hardware.bf16:
+        _warn_of_emulation([device])
+    return device
+
+
+def _warn_of_emulation(devices: list[torch.device]) -> None:
+    if devices[0].type == "cuda":
+        kind, native = "GPU", min(map(torch.cuda.get_device_capability, devices)) >= _FIRST_WITH_BF16
+    else:
+        # Older versions of torch do not tell.
+        capabilities: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
+        flags = [present for name, present in capabilities.items() if "bf16" in name]
+        kind, native = "CPU", any(flags) or not flags
+    if not native:
         log.warning(
-            "This CPU has no bf16 instructions, so bf16-mixed will be several times slower than "
+            f"This {kind} has no bf16 instructions, so bf16-mixed is emulated, and slower than "
             "trainer.precision=32-true."
         )
 
@@ -70,21 +124,24 @@ def _usable_gpus(hardware: Hardware) -> int:
             "A CUDA GPU was asked for, but PyTorch finds none here. Check the driver and "
             "CUDA_VISIBLE_DEVICES, or pass trainer.accelerator=cpu trainer.devices=1."
         )
-    if (last := max(devices) if isinstance(devices, list) else devices - 1) >= gpus:
-        raise InputError(f"There is no GPU {last}: this machine has {gpus}, numbered from 0.")
     return gpus
 
 
+def _require_gpu(index: int, gpus: int) -> None:
+    if index >= gpus:
+        raise InputError(f"There is no GPU {index}: this machine has {gpus}, numbered from 0.")
+
+
 def _least_used(gpus: int, count: int, output_dir: Path, locks: ExitStack) -> list[int]:
-    """Parallel jobs spread out by locking seats: each GPU's first, then each one's second, and so on."""
-    (seats := output_dir / ".gpus").mkdir(parents=True, exist_ok=True)
+    """Spreads parallel jobs out by locking slots: each GPU's first, then each one's second, and so on."""
+    (slots := output_dir / ".gpus").mkdir(parents=True, exist_ok=True)
     machine = digest({"host": socket.gethostname(), "visible": os.environ.get("CUDA_VISIBLE_DEVICES")})
     taken: list[int] = []
-    for seat in itertools.count():
+    for slot in itertools.count():
         for index in range(gpus):
             if index not in taken and len(taken) < count:
-                with suppress(Timeout):
-                    locks.enter_context(FileLock(seats / f"{machine}-{index}-{seat}.lock", timeout=0))
+                with suppress(Busy):
+                    locks.enter_context(locked(slots / f"{machine}-{index}-{slot}.lock", refusal="taken"))
                     taken.append(index)
         if len(taken) == count:
             break

@@ -1,4 +1,4 @@
-"""Running a point over fixed splits."""
+"""Scoring points on fixed splits, and keeping the candidates that a selection rule chooses."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from carom.data.loaders import FixedBatches
 from carom.engine.data import DataModule
+from carom.engine.devices import Runtime
 from carom.engine.flat import FlatModel, measuring
 from carom.engine.micro_batches import MicroBatcher, moved, pieces
-from carom.engine.ranks import Ranks
+from carom.methods.interface import Validation
 from carom.progress import progress_bar
 from carom.records.selection import Candidate
 
@@ -26,14 +27,10 @@ class Score(NamedTuple):
 
 
 def score(
-    model: FlatModel,
-    point: Tensor,
-    splits: Mapping[str, FixedBatches],
-    title: str,
-    ranks: Ranks,
-    batcher: MicroBatcher,
+    model: FlatModel, point: Tensor, splits: Mapping[str, FixedBatches], title: str, runtime: Runtime
 ) -> dict[str, Score]:
-    scores, point = {}, point.to(model.device)
+    """Runs the point over each split, shared among the ranks."""
+    scores, point, ranks, batcher = {}, point.to(model.device), runtime.ranks, runtime.batcher
     shares = {name: split.part(ranks.share(split.images)) for name, split in splits.items()}
     total = sum(share.images for share in shares.values())
     with measuring(model.model, model.device), progress_bar(title, "images", total, brief=True) as bar:
@@ -67,6 +64,8 @@ def _predict(
 
 
 class Scoreboard:
+    """Holds a stage's candidates, and the parameters of those that a selection rule chooses."""
+
     def __init__(self, stage: str, model: FlatModel, data: DataModule) -> None:
         self.stage = stage
         self.model = model
@@ -97,10 +96,9 @@ class Scoreboard:
         self.enter_known(0, earlier._points[place], earlier, place)
         return earlier._points[place]
 
-    def source_validation(self, point: Tensor) -> tuple[float, float]:
-        """The mean over sources of their out splits' accuracy and loss."""
+    def source_validation(self, point: Tensor) -> Validation:
         scores = self._score(point, self.data.source_splits, "validating").values()
-        return fmean(found.accuracy for found in scores), fmean(found.loss for found in scores)
+        return Validation(fmean(found.accuracy for found in scores), fmean(found.loss for found in scores))
 
     def choice(self, rule: str) -> tuple[Candidate, Tensor]:
         place = self._select(rule)
@@ -131,7 +129,7 @@ class Scoreboard:
         self._points, self._predictions = state["points"], state.get("predictions", {})
 
     def _score(self, point: Tensor, splits: dict[str, FixedBatches], title: str) -> dict[str, Score]:
-        return score(self.model, point, splits, title, self.data.ranks, self.data.batcher)
+        return score(self.model, point, splits, title, self.data.runtime)
 
     def _select(self, rule: str) -> int:
         return self.data.select(rule, self.candidates)

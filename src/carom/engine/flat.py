@@ -1,7 +1,8 @@
-"""A model seen as a function of one vector: its trainable parameters, end to end."""
+"""A model as a function of one vector, its trainable parameters, and the mode in which to measure it."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -9,6 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from carom.errors import InputError
+
+
+@dataclass
+class Passes:
+    """Counts passes over some data, by what each computed. One over some samples counts as their share."""
+
+    loss: float = 0
+    gradient: int = 0
+    hessian: int = 0
 
 
 class FlatModel:
@@ -54,7 +64,7 @@ class FlatModel:
 
 @contextmanager
 def measuring(model: nn.Module, device: torch.device) -> Iterator[None]:
-    """Eval mode and true float32, with every switch put back afterwards.
+    """Makes a loss one fixed, smooth function: eval mode and true float32. Every switch is put back.
 
     Autocast and TF32 keep about three digits, and a finite difference with ε = 1e-3 cancels as many.
     """

@@ -1,4 +1,4 @@
-"""How many samples go through the model at once. It backs off when memory runs out."""
+"""Cutting a batch, which may be any nesting of tensors, into pieces that fit in memory."""
 
 import gc
 import warnings
@@ -14,9 +14,15 @@ from carom.errors import InputError
 
 T = TypeVar("T")
 
+# Only PyTorch's GPU allocator has a type of its own. These are the CPU's on Linux and on Windows, CUDA's,
+# cuBLAS's and cuDNN's.
+_OUT_OF_MEMORY = ("can't allocate memory", "not enough memory", "out of memory", "ALLOC_FAILED")
+
 
 @dataclass
 class MicroBatcher:
+    """Holds how many samples go through the model at once, and halves that when memory runs out."""
+
     samples: int
 
     def fit(self, work: Callable[[], T]) -> T:
@@ -25,10 +31,8 @@ class MicroBatcher:
             try:
                 return work()
             except RuntimeError as error:
-                # A CPU's allocator raises no type of its own.
-                if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(
-                    error
-                ):
+                known = any(words in str(error) for words in _OUT_OF_MEMORY)
+                if not known and not isinstance(error, torch.OutOfMemoryError):
                     raise
                 if self.samples == 1:
                     raise InputError(

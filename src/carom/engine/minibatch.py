@@ -1,106 +1,182 @@
 """One step's batch as a function of the parameters, whatever share of it fits in memory."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from carom.billiard.geometry.objective import Passes
-from carom.engine.flat import FlatModel
-from carom.engine.micro_batches import MicroBatcher, moved
-from carom.engine.ranks import ALONE, Ranks
-from carom.methods.interface import Penalty
+from carom.engine.devices import Runtime
+from carom.engine.flat import FlatModel, Passes
+from carom.engine.micro_batches import moved
+from carom.errors import InputError
+from carom.methods.interface import Method, Outputs, Penalty, overrides
+
+# A micro-batch's logits and features.
+Piece = tuple[Tensor, Tensor]
 
 
 class Distillation(NamedTuple):
-    """Distillation: the loss gains `strength` times the mean squared distance to a teacher's `logits`."""
+    """Adds `strength` times the mean squared distance from a teacher's `logits` to the loss."""
 
     logits: Tensor
     strength: float
 
 
+class Evaluation(NamedTuple):
+    """What a `loss_and_gradient` leaves for the rest of the step. A gradient is None if it is not reached."""
+
+    outputs: Outputs | None
+    reached_model: bool
+    own_gradients: Sequence[Tensor | None]
+
+
 @dataclass(frozen=True)
 class Minibatch:
-    """Equally many images from each of the `domains`, in turn. Every rank holds all, and runs its share.
+    """The `Batch` that a method's hooks get. `own` are the method's parameters.
 
-    One micro-batch's graph is alive at a time.
+    Every rank holds all the images and runs its share, with one micro-batch's graph alive at a time.
+    Copies made by `replace` add to the same `evaluations`.
     """
 
     model: FlatModel
     images: Tensor
     labels: Tensor
-    domains: int
-    batcher: MicroBatcher
+    runtime: Runtime
     passes: Passes
-    bf16: bool = False
-    ranks: Ranks = ALONE
-    pull: Distillation | None = None
+    step: int = 0
+    method: Method = field(default_factory=Method)
+    own: Sequence[Tensor] = ()
+    distillation: Distillation | None = None
+    evaluations: list[Evaluation] = field(default_factory=list)
 
+    @property
+    def domains(self) -> int:
+        return len(self.images)
+
+    def replace(self, images: Tensor | None = None, labels: Tensor | None = None) -> "Minibatch":
+        images, labels = self.images if images is None else images, self.labels if labels is None else labels
+        if images.ndim != self.images.ndim or images.shape[:2] != labels.shape[:2]:
+            raise InputError(
+                "A batch's images and labels must both keep their first two dimensions, (domains, images), "
+                f"unlike {tuple(images.shape)} and {tuple(labels.shape)}."
+            )
+        return replace(self, images=images, labels=labels)
+
+    @torch.enable_grad()
     def loss_and_gradient(self, point: Tensor, penalty: Penalty | None = None) -> tuple[Tensor, Tensor]:
-        self.passes.gradient += 1
         point = point.detach().requires_grad_()
-        if penalty is None:
-            loss, gradient = self.ranks.sum(*self.batcher.fit(lambda: self._accumulated(point)))
-            return loss, gradient
-        assert self.pull is None
-        if self.ranks.size == 1 and (whole := self.batcher.fit(lambda: self._at_once(point, penalty))):
-            return whole
-        return self._replayed(point, penalty)
-
-    def _parts(self) -> list[slice]:
-        own, size = self.ranks.share(len(self.images)), self.batcher.samples
-        return [slice(first, min(first + size, own.stop)) for first in range(own.start, own.stop, size)]
+        if penalty is None and not overrides(self.method, "loss"):
+            return self._accumulated(point)
+        assert self.distillation is None
+        at_once = self.runtime.batcher.fit(lambda: self._at_once(point, penalty))
+        outputs, gradient, own_gradients = at_once or self._replayed(point, penalty)
+        self.passes.gradient += gradient is not None
+        self.passes.loss += at_once is None or gradient is None
+        detached = Outputs(*(part.detach() for part in outputs))
+        self.evaluations.append(Evaluation(detached, gradient is not None, own_gradients))
+        return detached.losses.mean(), torch.zeros_like(point) if gradient is None else gradient
 
     def _accumulated(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        loss, gradient = point.new_zeros(()), torch.zeros_like(point)
-        for part in self._parts():
-            logits, _ = self._forward(point, self.images[part])
-            share = F.cross_entropy(logits, self.labels[part], reduction="sum") / len(self.labels)
-            if self.pull is not None:
-                distance = F.mse_loss(logits, self.pull.logits[part].to(logits), reduction="sum")
-                share = share + self.pull.strength * distance / self.pull.logits.numel()
-            gradient += torch.autograd.grad(share, point)[0]
-            loss += share.detach()
+        """The mean cross-entropy is a sum over images, so the micro-batches' gradients add up."""
+        labels, teacher = self._flat_labels(point.dtype), self.distillation
+
+        def sums() -> tuple[Tensor, Tensor, list[Piece]]:
+            loss, gradient, pieces = point.new_zeros(()), torch.zeros_like(point), []
+            for part in self._parts():
+                logits, features = self._forward(point, part)
+                share = F.cross_entropy(logits, labels[part], reduction="sum") / len(labels)
+                if teacher is not None:
+                    distance = F.mse_loss(logits, teacher.logits[part].to(logits), reduction="sum")
+                    share = share + teacher.strength * distance / teacher.logits.numel()
+                gradient += torch.autograd.grad(share, point)[0]
+                loss += share.detach()
+                pieces.append((logits.detach(), features.detach()))
+            return loss, gradient, pieces
+
+        *own_sums, pieces = self.runtime.batcher.fit(sums)
+        loss, gradient = self.runtime.ranks.sum(*own_sums)
+        self.passes.gradient += 1
+        wanted = overrides(self.method, "after_step") and not self.evaluations
+        outputs = self._outputs(*self._gathered(pieces)) if wanted else None
+        self.evaluations.append(Evaluation(outputs, True, [None] * len(self.own)))
         return loss, gradient
 
-    def _at_once(self, point: Tensor, penalty: Penalty) -> tuple[Tensor, Tensor] | None:
-        if len(self.images) > self.batcher.samples:
+    def _at_once(
+        self, point: Tensor, penalty: Penalty | None
+    ) -> tuple[Outputs, Tensor | None, list[Tensor | None]] | None:
+        """None if the batch does not fit in one pass of one rank."""
+        if self.runtime.ranks.size > 1 or len(self._parts()) > 1:
             return None
-        loss, total = self._penalised(*self._forward(point, self.images), penalty)
-        return loss, torch.autograd.grad(total, point)[0]
+        outputs = self._outputs(*self._forward(point, slice(None)))
+        gradient, *own_gradients = self._slopes(outputs, penalty, [point])
+        return outputs, gradient, own_gradients
 
-    def _replayed(self, point: Tensor, penalty: Penalty) -> tuple[Tensor, Tensor]:
-        """A penalty is no sum over images. So one more pass finds its slope in every output beforehand."""
-        self.passes.loss += 1
+    def _replayed(
+        self, point: Tensor, penalty: Penalty | None
+    ) -> tuple[Outputs, Tensor | None, list[Tensor | None]]:
+        """Finds the loss's slope in every output by one more pass, and pulls those back by micro-batches."""
+        batcher = self.runtime.batcher
         with torch.no_grad():
-            outputs = self.batcher.fit(
-                lambda: [self._forward(point.detach(), self.images[p]) for p in self._parts()]
-            )
-        if self.ranks.size > 1:
-            outputs = moved(self.ranks.all_gather(moved(outputs, torch.device("cpu"))), point.device)
-        logits, features = (torch.cat(pieces).requires_grad_() for pieces in zip(*outputs, strict=True))
-        loss, total = self._penalised(logits, features, penalty)
-        slopes = torch.autograd.grad(total, (logits, features), materialize_grads=True)
+            pieces = batcher.fit(lambda: [self._forward(point.detach(), part) for part in self._parts()])
+        whole = [part.requires_grad_() for part in self._gathered(pieces)]
+        outputs = self._outputs(*whole)
+        of_logits, of_features, *own_gradients = self._slopes(outputs, penalty, whole)
+        if of_logits is None and of_features is None:
+            return outputs, None, own_gradients
 
         def pulled_back() -> Tensor:
             gradient = torch.zeros_like(point)
             for part in self._parts():
-                pairs = zip(self._forward(point, self.images[part]), slopes, strict=True)
-                first, second = ((output * slope[part]).sum() for output, slope in pairs)
-                gradient += torch.autograd.grad(first + second, point)[0]
+                pairs = zip(self._forward(point, part), (of_logits, of_features), strict=True)
+                terms = [(output * slope[part]).sum() for output, slope in pairs if slope is not None]
+                gradient += torch.autograd.grad(torch.stack(terms).sum(), point)[0]
             return gradient
 
-        return loss, self.ranks.sum(self.batcher.fit(pulled_back))[0]
+        return outputs, self.runtime.ranks.sum(batcher.fit(pulled_back))[0], own_gradients
 
-    def _penalised(self, logits: Tensor, features: Tensor, penalty: Penalty) -> tuple[Tensor, Tensor]:
-        losses = F.cross_entropy(logits, self.labels, reduction="none").view(self.domains, -1).mean(dim=1)
-        loss = losses.mean()
-        return loss.detach(), loss + penalty(features.unflatten(0, (self.domains, -1)), losses)
+    def _slopes(self, outputs: Outputs, penalty: Penalty | None, inputs: list[Tensor]) -> list[Tensor | None]:
+        """The gradients of the method's loss in the inputs, and then in its own parameters."""
+        total = self.method.loss(outputs, self, self.step)
+        if not isinstance(total, Tensor) or total.numel() != 1 or not total.requires_grad:
+            raise InputError(
+                f"{type(self.method).__name__}.loss must return a tensor of one number, computed from the "
+                "outputs or from the method's own parameters without detaching them."
+            )
+        if penalty is not None:
+            total = total + penalty(outputs.features, outputs.losses)
+        # A method may freeze some of its parameters for a step.
+        moving = [tensor for tensor in (*inputs, *self.own) if tensor.requires_grad]
+        slopes = dict(zip(moving, torch.autograd.grad(total, moving, allow_unused=True), strict=True))
+        return [slopes.get(tensor) for tensor in (*inputs, *self.own)]
 
-    def _forward(self, point: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Only the model runs in bf16. Covariances and the methods' projections need more than 3 digits."""
-        with torch.autocast(point.device.type, torch.bfloat16, enabled=self.bf16):
+    def _outputs(self, logits: Tensor, features: Tensor) -> Outputs:
+        by_domain = self.images.shape[:2]
+        losses = F.cross_entropy(logits, self._flat_labels(logits.dtype), reduction="none").view(by_domain)
+        return Outputs(
+            logits.unflatten(0, by_domain), features.unflatten(0, by_domain), self.labels, losses.mean(dim=1)
+        )
+
+    def _gathered(self, pieces: list[Piece]) -> list[Tensor]:
+        """The whole batch's logits and features, from this rank's micro-batches."""
+        if (ranks := self.runtime.ranks).size > 1:
+            pieces = moved(ranks.all_gather(moved(pieces, torch.device("cpu"))), self.model.device)
+        return [torch.cat(parts) for parts in zip(*pieces, strict=True)]
+
+    def _parts(self) -> list[slice]:
+        own, size = self.runtime.ranks.share(self.images.shape[:2].numel()), self.runtime.batcher.samples
+        return [slice(first, min(first + size, own.stop)) for first in range(own.start, own.stop, size)]
+
+    def _flat_labels(self, dtype: torch.dtype) -> Tensor:
+        labels = self.labels.flatten(0, 1)
+        return labels.to(dtype) if labels.is_floating_point() else labels
+
+    def _forward(self, point: Tensor, part: slice) -> Piece:
+        """Runs the model alone in bf16, since covariances and projections need more than 3 digits."""
+        images = self.images.flatten(0, 1)[part]
+        images = images.to(point.dtype) if images.is_floating_point() else images
+        with torch.autocast(point.device.type, torch.bfloat16, enabled=self.runtime.bf16):
             logits, features = self.model(point, images, with_features=True)
         return logits.to(point.dtype), features.to(point.dtype)

@@ -1,14 +1,17 @@
-"""selected/RULE.safetensors: the trained tensors that each rule chose."""
+"""Writing the trained tensors that each rule chose, and reading them back as a point."""
 
 import json
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
+from torchmetrics.functional.classification import multiclass_confusion_matrix
 
 from carom.data.fingerprints import fingerprint_images
-from carom.engine.data import RunData
+from carom.data.run_splits import RunSplits
 from carom.engine.evaluation import Scoreboard
 from carom.engine.flat import FlatModel
 from carom.errors import InputError
@@ -20,27 +23,30 @@ from carom.records.identity import model_of
 from carom.records.selection import RULES, trained_on
 
 
-def save_selected(scoreboard: Scoreboard, data: RunData) -> None:
-    settings = data.settings
-    fingerprints = {name: fingerprint_images(found.digests) for name, found in data.findings.scans.items()}
+def save_selected(
+    scoreboard: Scoreboard, splits: RunSplits, folder: RunFolder, identity: dict[str, Any]
+) -> None:
+    """Writes selected/RULE.safetensors and confusion.csv. `identity` is the run's hashed settings."""
+    fingerprints = {name: fingerprint_images(found.digests) for name, found in splits.findings.scans.items()}
     for rule in RULES:
         candidate, point = scoreboard.choice(rule)
         tensors = {name: piece.cpu().clone() for name, piece in scoreboard.model.split(point).items()}
-        seen = trained_on(rule, fingerprints, settings.test_domain, settings.val_domain)
+        seen = trained_on(rule, fingerprints, splits.test_domain, splits.val_domain)
         metadata = {
             # Not "format", which safetensors' readers take for the name of a framework.
             "carom_format": str(SELECTED_FORMAT),
             "rule": rule,
             "stage": candidate.stage,
             "step": str(candidate.step),
-            "classes": json.dumps(data.catalog.classes),
-            "settings": json.dumps(settings.identity()),
+            "classes": json.dumps(splits.catalog.classes),
+            "settings": json.dumps(identity),
             "trained_on": json.dumps({name: fingerprints[name] for name in seen}),
         }
-        write_bytes(settings.folder.selected(rule), safetensors.torch.save(tensors, metadata))
-    predictions = {rule: scoreboard.target_predictions(rule).tolist() for rule in RULES}
-    labels = data.held_out_in[settings.test_domain].labels
-    write_confusion(settings.folder.confusion, data.catalog.classes, labels, predictions)
+        write_bytes(folder.selected(rule), safetensors.torch.save(tensors, metadata))
+    labels, classes = scoreboard.data.held_out_in[splits.test_domain].labels, splits.catalog.classes
+    count = partial(multiclass_confusion_matrix, target=torch.tensor(labels), num_classes=len(classes))
+    matrices = {rule: count(scoreboard.target_predictions(rule)).tolist() for rule in RULES}
+    write_confusion(folder.confusion, classes, matrices)
 
 
 def selected_point(folder: RunFolder, rule: str, model: FlatModel) -> Tensor:
@@ -48,8 +54,8 @@ def selected_point(folder: RunFolder, rule: str, model: FlatModel) -> Tensor:
     return torch.cat([tensors[name].reshape(-1) for name in model.trainable])
 
 
-def saved_point(path: Path, model: FlatModel, data: RunData) -> Tensor:
-    """Tensors of the right shapes may still belong to another backbone, so the settings are compared."""
+def saved_point(path: Path, model: FlatModel, splits: RunSplits, identity: dict[str, Any]) -> Tensor:
+    """Reads a selected or exported model, and refuses one that belongs to other settings or data."""
     tensors, metadata = read_tensors(path, SELECTED_FORMAT)
     try:
         made = (
@@ -58,24 +64,24 @@ def saved_point(path: Path, model: FlatModel, data: RunData) -> Tensor:
         classes = json.loads(metadata["classes"])
     except (KeyError, ValueError, TypeError) as error:
         raise InputError(f"{path} is neither a run's selected model nor an exported one.") from error
-    theirs, ours = model_of(made), model_of(data.settings.identity())
+    theirs, ours = model_of(made), model_of(identity)
     if odd := [key for key in {**theirs, **ours} if theirs.get(key) != ours.get(key)]:
         raise InputError(
             f"{path} was made with {odd[0]}={theirs.get(odd[0])}, but this command has "
             f"{odd[0]}={ours.get(odd[0])}. Give the overrides that trained it."
         )
-    if classes != list(data.catalog.classes):
-        raise InputError(f"{path} has other classes than {data.settings.source.name}. Name its dataset.")
+    if classes != list(splits.catalog.classes):
+        raise InputError(f"{path} has other classes than {splits.source.name}. Name its dataset.")
     if odd := [
         name for name, p in model.trainable.items() if name not in tensors or tensors[name].shape != p.shape
     ]:
         raise InputError(f"The tensor {odd[0]} in {path} is missing, or does not fit the model.")
-    target = data.settings.test_domain
+    target = splits.test_domain
     if "target" in made:
         raise InputError(
             f"{path} is a transfer's model. Give a model of `carom train`, which has a held-out domain."
         )
-    if made["dataset"] == data.settings.source.name and target not in (
+    if made["dataset"] == splits.source.name and target not in (
         made["test_domain"],
         made.get("val_domain"),
     ):

@@ -1,60 +1,93 @@
-"""What every job that tunes a model is told, whatever its data. Free of torch."""
+"""The settings that every job which tunes a model has, whatever its data. Needs no torch."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from carom.errors import InputError, require_choice, require_flag, require_integer, require_positive
+from carom.checks import (
+    Flag,
+    Fraction,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    check,
+    check_fields,
+    one_of,
+)
+from carom.errors import InputError
 from carom.models.backbones.locate import weights_digest
 from carom.models.settings import Architecture, Tuning
 from carom.records.folder import RunFolder
 
-# Each loads a model of its own, and all are on one machine.
+# On one machine, where each loads a model of its own.
 _MOST_PROCESSES = 16
 
 
 @dataclass(frozen=True)
 class Schedule:
-    steps: int
-    batch_size: int
-    lr: float
-    eval_every: int
-    eval_images: int | None
-    max_images: int | None
+    steps: PositiveInt
+    batch_size: PositiveInt
+    lr: PositiveFloat
+    eval_every: PositiveInt
+    eval_images: PositiveInt | None
+    max_images: PositiveInt | None
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "eval_every"):
-            require_integer(name, getattr(self, name), least=1)
-        for name in ("eval_images", "max_images"):
-            if getattr(self, name) is not None:
-                require_integer(name, getattr(self, name), least=1)
-        require_positive("lr", self.lr)
+        check_fields(self)
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """How gradients become steps. `warmup` is the share of the steps over which the rate rises."""
+
+    optimizer: Annotated[str, one_of(["adam", "adamw", "sgd"])] = "adam"
+    momentum: float | None = None
+    weight_decay: NonNegativeFloat = 0.0
+    scheduler: Annotated[str, one_of(["constant", "cosine", "linear"])] = "constant"
+    warmup: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        check("scheduler.warmup", self.warmup, Fraction)
+        if self.optimizer == "sgd":
+            check("optimizer.momentum", self.momentum, Fraction)
+        elif self.momentum is not None:
+            raise InputError(f"optimizer={self.optimizer} takes no momentum. Use optimizer=sgd.")
+
+    @property
+    def varies_rate(self) -> bool:
+        return self.scheduler != "constant" or self.warmup > 0
+
+    def identity(self) -> dict[str, Any]:
+        """Its config keys, without those whose values give Adam at a constant rate."""
+        keys = {"momentum": "optimizer.momentum", "warmup": "scheduler.warmup"}
+        usual = vars(Optimization())
+        return {keys.get(name, name): value for name, value in vars(self).items() if value != usual[name]}
 
 
 @dataclass(frozen=True)
 class Hardware:
-    accelerator: str
+    """The `trainer` section. `devices` counts within one of the `num_nodes` machines."""
+
+    accelerator: Annotated[str, one_of(["auto", "cpu", "cuda", "gpu"])]
     devices: int | list[int]
-    precision: str
-    micro_batch: int
-    workers: int | None
-    compile: bool = False
+    precision: Annotated[str, one_of(["32-true", "bf16-mixed", "64-true"])]
+    micro_batch: PositiveInt
+    workers: NonNegativeInt | None
+    compile: Flag = False
+    num_nodes: PositiveInt = 1
 
     def __post_init__(self) -> None:
-        require_choice("trainer.accelerator", self.accelerator, ("auto", "cpu", "cuda", "gpu"))
-        require_choice("trainer.precision", self.precision, ("32-true", "bf16-mixed", "64-true"))
-        require_flag("trainer.compile", self.compile)
-        require_integer("trainer.micro_batch", self.micro_batch, least=1)
-        if self.workers is not None:
-            require_integer("trainer.workers", self.workers, least=0)
+        check_fields(self, "trainer.")
         if isinstance(self.devices, list) and self.devices:
             for index in self.devices:
-                require_integer("A GPU's number in trainer.devices", index, least=0)
+                check("A GPU's number in trainer.devices", index, NonNegativeInt)
             if len({*self.devices}) < len(self.devices):
                 raise InputError(f"trainer.devices={self.devices} names a GPU twice.")
         else:
-            require_integer("trainer.devices", self.devices, least=1)
+            check("trainer.devices", self.devices, PositiveInt)
         if self.processes > _MOST_PROCESSES:
             raise InputError(
                 f"trainer.devices asks for {self.processes} processes; the most is {_MOST_PROCESSES}."
@@ -64,33 +97,51 @@ class Hardware:
     def processes(self) -> int:
         return len(self.devices) if isinstance(self.devices, list) else self.devices
 
+    @property
+    def bf16(self) -> bool:
+        return self.precision == "bf16-mixed"
+
+    @property
+    def double(self) -> bool:
+        return self.precision == "64-true"
+
+    def first_device(self) -> "Hardware":
+        return replace(self, devices=self.devices[:1] if isinstance(self.devices, list) else 1, num_nodes=1)
+
 
 @dataclass(frozen=True)
 class WandbSettings:
     project: str
     entity: str | None
-    offline: bool
+    offline: Flag
 
     def __post_init__(self) -> None:
-        require_flag("logger.offline", self.offline)
+        check_fields(self, "logger.")
+
+
+@dataclass(frozen=True)
+class TensorBoardSettings:
+    """It has no keys: the files go in the job's folder."""
+
+
+LoggerSettings = WandbSettings | TensorBoardSettings | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class JobSettings(ABC):
-    seed: int
+    seed: NonNegativeInt
     arch: Architecture
     weights: Path | None
     tuning: Tuning
     hardware: Hardware
-    wandb: WandbSettings | None
+    logger: LoggerSettings
     output_dir: Path
-    cache_gb: float
+    cache_gb: NonNegativeFloat
 
     def __post_init__(self) -> None:
-        require_integer("seed", self.seed, least=0)
+        check_fields(self)
         if self.seed >= 2**32:
             raise InputError(f"seed must be below 2**32, not {self.seed}.")
-        require_positive("cache_gb", self.cache_gb, or_zero=True)
 
     @abstractmethod
     def identity(self) -> dict[str, Any]:

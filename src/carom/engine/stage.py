@@ -2,14 +2,17 @@
 
 import logging
 import math
+import signal
 import time
-from contextlib import AbstractContextManager, nullcontext
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import nn
 from tqdm import tqdm
 
@@ -17,12 +20,11 @@ from carom.engine.checkpoints import Checkpoints
 from carom.engine.data import DataModule
 from carom.engine.evaluation import Scoreboard
 from carom.engine.flat import FlatModel
+from carom.engine.loggers import Tracker
 from carom.engine.memory import peak_memory
-from carom.engine.ranks import Ranks
-from carom.engine.tracking import Tracker
 from carom.errors import InputError
 from carom.records import metrics
-from carom.records.folder import View
+from carom.records.folder import RunFolder, View
 from carom.records.selection import Candidate
 
 log = logging.getLogger(__name__)
@@ -31,59 +33,70 @@ log = logging.getLogger(__name__)
 class Stage(LightningModule):
     """One `Trainer.fit` of a run. Its checkpoint holds what was trained, and none of the backbone."""
 
-    def __init__(self, name: str, model: nn.Module, data: DataModule, tracker: Tracker) -> None:
+    def __init__(
+        self, name: str, model: nn.Module, data: DataModule, folder: RunFolder, tracker: Tracker
+    ) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.strict_loading = False
-        self.name = name
-        self.model = model
-        self.data = data
-        self.settings = data.settings
-        self.tracker = tracker
-        self.scoreboard = Scoreboard(name, FlatModel(model), data)
-        self.checkpoint_path = data.folder.checkpoint(name)
+        self.name, self.model, self.folder, self.tracker = name, model, folder, tracker
+        self.data, self.runtime = data, data.runtime
+        self.flat = FlatModel(model)
+        self.scoreboard = Scoreboard(name, self.flat, data)
         self.rows: list[metrics.Row] = []
-        self._unsettled: list[metrics.Row] = []
+        self._unread: list[metrics.Row] = []
         self.seconds = 0.0
         self.peak_memory = 0
         self.bar: tqdm | None = None
         self._clock = time.perf_counter()
 
-    @property
-    def flat(self) -> FlatModel:
-        return self.scoreboard.model
-
     def fit(self, steps: int) -> None:
         """Runs the stage, or what its checkpoint says is left of it."""
         self.restart_clock()
-        # The others wait here until the leader has put the checkpoint in place.
-        resumes = self.data.ranks.broadcast(self.checkpoint_path.exists())
-        trainer = build_trainer(self.data.devices, self.data.ranks, steps)
-        try:
-            trainer.fit(self, ckpt_path=self.checkpoint_path if resumes else None)
-        finally:
-            if self.bar is not None:
-                self.bar.close()
+        path, device = self.folder.checkpoint(self.name), self.runtime.device
+        # The others wait here until the main rank has put the checkpoint in place.
+        resumes = self.runtime.ranks.broadcast(path.exists())
+        with _lightning_contained():
+            # Each rank has a Trainer of its own. DDP never sees `autograd.grad`, so `Ranks` does the sums.
+            trainer = Trainer(
+                accelerator=device.type,
+                devices=[device.index] if device.type == "cuda" else 1,
+                # Otherwise Lightning would answer SLURM's signals, and resume from the working folder's
+                # hpc_ckpt files.
+                plugins=[Checkpoints(self.runtime.ranks), LightningEnvironment()],
+                default_root_dir=self.folder.path,
+                max_steps=steps,
+                max_epochs=-1,
+                logger=False,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+            )
+            try:
+                trainer.fit(self, ckpt_path=path if resumes else None)
+            finally:
+                if self.bar is not None:
+                    self.bar.close()
         # Lightning leaves the model on the CPU.
-        self.model.to(self.data.device)
+        self.model.to(device)
 
-    def turn_for(self, what: str, view: View) -> AbstractContextManager[None]:
-        """Of two jobs that need the same stage, the second waits and then finds it made."""
-        if not self.data.ranks.is_main:
+    def stage_lock(self, what: str, view: View) -> AbstractContextManager[None]:
+        """Keeps out other jobs that need the same stage. They wait, and then find it made."""
+        if not self.runtime.ranks.is_main:
             return nullcontext()
         waiting = f"Waiting for another process, which is making the same {what}."
-        return self.settings.folder.turn(view(self.settings.identity()), lambda: log.info(waiting))
+        return self.folder.stage_lock(view(self.folder.settings()), waiting)
 
     def restart_clock(self) -> None:
-        """Time spent waiting for another process is no cost of the method."""
+        """Leaves the time since the last checkpoint out of the cost, as after waiting for another job."""
         self._clock = time.perf_counter()
 
     def record(self, step: int, values: dict[str, Any], candidate: Candidate | None) -> None:
-        """A value may be a tensor. Reading it would wait for the GPU, so that is left to `settle`."""
-        self._unsettled.append(metrics.row(self.name, step, values, candidate, self.data.held_out_in))
+        """Adds a row of metrics. Reading a tensor would wait for the GPU, so `flush_metrics` does that."""
+        self._unread.append(metrics.row(self.name, step, values, candidate, self.data.held_out_in))
 
     def flush_metrics(self) -> None:
-        for unread in self._unsettled:
+        for unread in self._unread:
             row = {
                 key: float(value) if isinstance(value, torch.Tensor) else value
                 for key, value in unread.items()
@@ -94,7 +107,7 @@ class Stage(LightningModule):
             self.tracker.log(row)
             if self.bar is not None and "loss" in row:
                 self.bar.set_postfix_str(f"loss {loss:.4f}", refresh=False)
-        self._unsettled.clear()
+        self._unread.clear()
 
     def halt_if(self, done: bool) -> int | None:
         """What `on_train_batch_start` returns to end the stage before its last step."""
@@ -103,7 +116,7 @@ class Stage(LightningModule):
 
     def save(self) -> None:
         self.flush_metrics()
-        self.trainer.save_checkpoint(self.checkpoint_path)
+        self.trainer.save_checkpoint(self.folder.checkpoint(self.name))
         self.tracker.flush()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -127,44 +140,19 @@ class Stage(LightningModule):
             self.bar.update()
 
 
-def build_trainer(devices: list[torch.device], ranks: Ranks, steps: int) -> Trainer:
-    trainer = Trainer(
-        accelerator=devices[0].type,
-        devices=[device.index for device in devices] if devices[0].type == "cuda" else len(devices),
-        strategy=_SummedByHand(process_group_backend="gloo") if ranks.size > 1 else "auto",
-        plugins=[Checkpoints(), _Started(ranks)],
-        max_steps=steps,
-        max_epochs=-1,
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
-    # Lightning's SIGTERM handler starts an exchange in the middle of ours, and then exits with 0.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-    return trainer
-
-
-class _Started(LightningEnvironment):
-    """Tells Lightning that the processes exist. By itself it would take a SLURM job's tasks for them."""
-
-    def __init__(self, ranks: Ranks) -> None:
-        super().__init__()
-        self.ranks = ranks
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-    def local_rank(self) -> int:
-        return self.ranks.rank
-
-    def node_rank(self) -> int:
-        return 0
-
-
-class _SummedByHand(DDPStrategy):
-    """Gradients come from autograd.grad, which DistributedDataParallel never sees. `Ranks.sum` adds them."""
-
-    def configure_ddp(self) -> None:
-        pass
+@contextmanager
+def _lightning_contained() -> Iterator[None]:
+    """Hides Lightning's advice on Trainer arguments, and gives the caller back the signals that it takes."""
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"lightning\.")
+        for logger in map(logging.getLogger, ("lightning", "lightning.pytorch", "lightning.fabric")):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        except SIGTERMException:
+            # It would exit with 0.
+            raise SystemExit(128 + signal.SIGTERM) from None
+        except SystemExit as stop:
+            raise (stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop) from None

@@ -2,11 +2,14 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+from lightning.pytorch.loggers import WandbLogger
 
 from carom.engine.settings import WandbSettings
 from carom.errors import InputError, reason_of
@@ -21,7 +24,7 @@ _SYNC = "`wandb sync` uploads what is in {}."
 
 @dataclass(frozen=True)
 class Labels:
-    """What a W&B run is called, and the `folder` that holds its files."""
+    """What a logged job is called, its settings, and the `folder` that holds its files."""
 
     folder: Path
     group: str
@@ -30,28 +33,43 @@ class Labels:
     config: dict[str, Any]
 
 
-class WandbRun:
-    def __init__(self, run: Any) -> None:
-        self.run = run
-        self.failed = run is None
+class GuardedWandbLogger(WandbLogger):
+    """Lightning's logger for a run that has started, or for None. After one failure, it does nothing."""
 
-    def attempt(self, action: Callable[[Any], object]) -> None:
-        """After one failure, the rest is passed over."""
+    def __init__(self, run: Any) -> None:
+        super().__init__(experiment=run)
+        self.run, self.failed = run, run is None
+
+    def attempt(self, action: Callable[[], object]) -> None:
         if self.failed:
             return
         try:
-            action(self.run)
+            action()
         except Exception as error:  # The client raises its transport's errors as well as its own.
             self.failed = True
             log.warning(
                 f"W&B failed ({reason_of(error)}). The job goes on without it, and its files are whole."
             )
 
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        self.attempt(partial(super().log_metrics, metrics, step))
+
+    def plot_against(self, section: str, axis: str) -> None:
+        self.attempt(lambda: self.run.define_metric(f"{section}/*", step_metric=f"{section}/{axis}"))
+
+    def log_figures(self, images: Mapping[str, Path]) -> None:
+        import wandb
+
+        if images:
+            self.attempt(
+                lambda: self.run.log({f"figures/{name}": wandb.Image(str(images[name])) for name in images})
+            )
+
 
 @contextmanager
-def wandb_run(settings: WandbSettings, labels: Labels) -> Iterator[WandbRun]:
+def wandb_run(settings: WandbSettings, labels: Labels) -> Iterator[GuardedWandbLogger]:
     """Ends the W&B run with the job. Otherwise the jobs of a sweep would merge into one run."""
-    guarded, exit_code = WandbRun(_start(settings, labels)), 1
+    guarded, exit_code = GuardedWandbLogger(_start(settings, labels)), 1
     try:
         yield guarded
         exit_code = 0
@@ -64,26 +82,23 @@ def wandb_run(settings: WandbSettings, labels: Labels) -> Iterator[WandbRun]:
 
 
 def log_once(
-    settings: WandbSettings | None, labels: Labels, what: dict[str, Any], action: Callable[[Any], object]
+    settings: WandbSettings,
+    labels: Labels,
+    what: dict[str, Any],
+    action: Callable[[GuardedWandbLogger], object],
 ) -> None:
-    """For work that is already stored. `what` tells it from other work in the same folder."""
-    if settings is None:
-        return
+    """Logs work that is already stored, once to each project. `what` tells it from other work there."""
     if (receipt := labels.folder / "wandb" / f".logged-{digest(asdict(settings) | what)}").exists():
         return
     with wandb_run(settings, labels) as guarded:
-        guarded.attempt(action)
+        action(guarded)
     if not guarded.failed and not guarded.run.disabled:
         receipt.parent.mkdir(exist_ok=True)
         receipt.touch()
 
 
-def against(run: Any, section: str, step: str) -> None:
-    run.define_metric(f"{section}/*", step_metric=f"{section}/{step}")
-
-
 def _start(settings: WandbSettings, labels: Labels) -> Any:
-    """Only a missing key or a wrong setting stops the job, since that is cheap to mend and will not pass."""
+    """Starts a run, offline if need be. Only a missing key or a wrong setting stops the job."""
     import wandb
 
     if not settings.offline:

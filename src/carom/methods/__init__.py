@@ -1,1 +1,1 @@
-"""Ways to tune a model. One method a file; `interface` says what a minibatch method is."""
+"""Ways to tune a model. One method a file; `interface` has the hooks that they fill in."""

@@ -6,26 +6,26 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import TYPE_CHECKING
 
-from carom.errors import require_positive
+from carom.checks import (
+    NonNegativeFloat,
+)
+from carom.methods.interface import Method
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from carom.methods.interface import BatchLoss
+    from carom.methods.interface import Batch
 
 
 @dataclass(frozen=True)
-class CORAL:
+class CORAL(Method):
     """Steps with ∇(L + γ · the mean over pairs of domains of ‖μᵢ − μⱼ‖²/d + ‖Cᵢ − Cⱼ‖²/d²)."""
 
-    gamma: float
+    gamma: NonNegativeFloat
     # An unbiased covariance needs two images.
     least_batch_size = 2
 
-    def __post_init__(self) -> None:
-        require_positive("CORAL's gamma", self.gamma, or_zero=True)
-
-    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+    def gradient(self, batch: Batch, point: Tensor) -> tuple[Tensor, Tensor]:
         return batch.loss_and_gradient(point, self._penalty)
 
     def _penalty(self, features: Tensor, _losses: Tensor) -> Tensor:

@@ -5,27 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from carom.errors import require_positive
+from carom.checks import (
+    NonNegativeFloat,
+)
+from carom.methods.interface import Method
 from carom.methods.sam import unit
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from carom.methods.interface import BatchLoss
+    from carom.methods.interface import Batch
 
 
 @dataclass(frozen=True)
-class DISAM:
+class DISAM(Method):
     """SAM, perturbed along ∇(L − weight·Var), with the population variance of the domains' losses."""
 
-    rho: float
-    weight: float
+    rho: NonNegativeFloat
+    weight: NonNegativeFloat
 
-    def __post_init__(self) -> None:
-        require_positive("DISAM's rho", self.rho, or_zero=True)
-        require_positive("DISAM's weight", self.weight, or_zero=True)
-
-    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+    def gradient(self, batch: Batch, point: Tensor) -> tuple[Tensor, Tensor]:
         loss, uphill = batch.loss_and_gradient(point, self._penalty)
         return loss, batch.loss_and_gradient(point + self.rho * unit(uphill))[1]
 

@@ -2,30 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from carom.errors import InputError, require_flag
+from carom.checks import Flag, check_fields
+from carom.errors import InputError
+from carom.methods.training_free import FinishedRun, TrainingFree
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from carom.methods.interface import Validation
+
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
-class DiWA:
-    """The mean of the runs of the methods `of`: all, or with `greedy` those that do not lower validation."""
+class DiWA(TrainingFree):
+    """Averages the runs of the methods `of`: all, or with `greedy` those that do not lower validation."""
 
     of: list[str]
-    greedy: bool
+    greedy: Flag
 
     def __post_init__(self) -> None:
-        require_flag("DiWA's greedy", self.greedy)
+        check_fields(self, "DiWA's ")
         names = self.of if isinstance(self.of, list) else []
         if not names or not all(isinstance(name, str) for name in names) or "diwa" in names:
             raise InputError(
                 f"method.of must list other methods, as in 'method.of=[erm,sam]', not {self.of}."
             )
+
+    @property
+    def builds_on(self) -> Sequence[str]:
+        return self.of
+
+    def solve(
+        self, start: Tensor, runs: Sequence[FinishedRun], validate: Callable[[Tensor], Validation]
+    ) -> tuple[Tensor, dict[str, Any]]:
+        mean, kept = self.average((run.point() for run in runs), lambda point: validate(point).accuracy)
+        log.info(f"Averaged {len(kept)} of {len(runs)} runs.")
+        return mean, {
+            "members": [run.name for run in runs],
+            "kept": [runs[place].name for place in kept],
+            "members_seconds": sum(run.seconds for run in runs),
+        }
 
     def average(
         self, points: Iterable[Tensor], validate: Callable[[Tensor], float]

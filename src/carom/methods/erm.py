@@ -1,19 +1,7 @@
 """Empirical risk minimisation."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from carom.methods.interface import BatchLoss
+from carom.methods.interface import Method
 
 
-@dataclass(frozen=True)
-class ERM:
-    """Steps with ∇L(θ)."""
-
-    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
-        return batch.loss_and_gradient(point)
+class ERM(Method):
+    """Steps with ∇L(θ), as every hook does by default."""

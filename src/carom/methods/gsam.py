@@ -5,27 +5,26 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from carom.errors import require_positive
+from carom.checks import (
+    NonNegativeFloat,
+)
+from carom.methods.interface import Method
 from carom.methods.sam import unit
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from carom.methods.interface import BatchLoss
+    from carom.methods.interface import Batch
 
 
 @dataclass(frozen=True)
-class GSAM:
+class GSAM(Method):
     """Steps with SAM's g_p minus α times the part of g orthogonal to it, which narrows L(θ_p) − L(θ)."""
 
-    rho: float
-    alpha: float
+    rho: NonNegativeFloat
+    alpha: NonNegativeFloat
 
-    def __post_init__(self) -> None:
-        require_positive("GSAM's rho", self.rho, or_zero=True)
-        require_positive("GSAM's alpha", self.alpha, or_zero=True)
-
-    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+    def gradient(self, batch: Batch, point: Tensor) -> tuple[Tensor, Tensor]:
         loss, plain = batch.loss_and_gradient(point)
         _, perturbed = batch.loss_and_gradient(point + self.rho * unit(plain))
         along = unit(perturbed)

@@ -1,28 +1,136 @@
-"""What a minibatch method is given, and what it must return.
+"""`carom.Method`, and what its hooks are given. docs/methods.md explains them.
 
-Method files import torch for type checking only, so that a sweep can check their settings without it.
+Torch is imported for type checking only, so that a sweep can check a method's settings without it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from carom.checks import check_fields
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    import torch
+    from torch import Tensor, nn
 
 # From the features that the head sees, (domains, images, width), and each domain's mean loss, to a number.
 Penalty = Callable[["Tensor", "Tensor"], "Tensor"]
 
 
-class BatchLoss(Protocol):
-    """One step's batch, as a function of the flat trainable parameters."""
+class Validation(NamedTuple):
+    """The means over the source domains of their validation splits' accuracy and loss."""
+
+    accuracy: float
+    loss: float
+
+
+@dataclass(frozen=True)
+class Task:
+    """The run that a method is set up for. Nothing in it comes from the held-out domain."""
+
+    domains: int
+    classes: int
+    features: int
+    steps: int
+    device: torch.device
+    dtype: torch.dtype
+    optimizer: torch.optim.Optimizer
+    validate: Callable[[Tensor], Validation]
+
+
+class Outputs(NamedTuple):
+    """What the model made of a whole batch. The first dimension of each is the source domain."""
+
+    logits: Tensor
+    features: Tensor
+    labels: Tensor
+    losses: Tensor
+
+
+class Batch(Protocol):
+    """One step's images, (domains, images, 3, size, size) from 0 to 255, and labels, (domains, images)."""
+
+    @property
+    def images(self) -> Tensor: ...
+
+    @property
+    def labels(self) -> Tensor: ...
+
+    @property
+    def step(self) -> int: ...
+
+    def replace(self, images: Tensor | None = None, labels: Tensor | None = None) -> Batch:
+        """The same step on other images or labels. Labels may be probabilities, in a last dimension."""
 
     def loss_and_gradient(self, point: Tensor, penalty: Penalty | None = None) -> tuple[Tensor, Tensor]:
-        """The mean loss L, and the gradient of L + penalty. A penalty always sees the whole batch."""
+        """The mean cross-entropy at the point, and the gradient of the method's `loss` plus the penalty."""
 
 
-@runtime_checkable
-class Method(Protocol):
-    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
-        """The batch's loss at the point, and the vector that the optimizer takes for its gradient."""
+class Method:
+    """A way to tune a model on minibatches. Each hook has a default, and together they are ERM.
+
+    A `point` is the model's trainable parameters as one vector, and `step` counts from 0. Checkpoints hold
+    whatever the method keeps in its attributes. Hooks see whole batches, however the engine cuts them, and
+    the global random generators are seeded for each step.
+    """
+
+    least_batch_size = 1
+    least_domains = 1
+
+    def __post_init__(self) -> None:
+        check_fields(self, f"{type(self).__name__}'s ")
+
+    def setup(self, model: nn.Module, task: Task) -> nn.Module | None:
+        """Makes the method's state, before any step. The parameters of a returned module are trained too."""
+        return None
+
+    def prepare(self, batch: Batch, step: int) -> Batch:
+        """The batch to train on."""
+        return batch
+
+    def loss(self, outputs: Outputs, batch: Batch, step: int) -> Tensor:
+        """The number to minimise. It must change no state, since it may be called again."""
+        return outputs.losses.mean()
+
+    def gradient(self, batch: Batch, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss to record, and the vector that the optimizer takes for the model's gradient."""
+        return batch.loss_and_gradient(point)
+
+    def after_step(self, point: Tensor, outputs: Outputs, step: int) -> Mapping[str, Any] | None:
+        """Updates the state from the new point and the step's first pass. May return numbers to log."""
+        return None
+
+    def candidate(self, point: Tensor) -> Tensor | None:
+        """The point that the selection rules may choose at an evaluation, or None for none."""
+        return point
+
+    def finished(self) -> bool:
+        """Whether the remaining steps can be left out."""
+        return False
+
+    def summary(self) -> dict[str, Any]:
+        """What result.json says of the method's candidates, under `averaging`."""
+        return {}
+
+
+def overrides(method: Method, hook: str) -> bool:
+    """Whether the method has its own hook. The engine spares the work that only such a hook needs."""
+    return getattr(type(method), hook) is not getattr(Method, hook)
+
+
+class GradientOnly(Method):
+    """Adapts an object that has `gradient` and is no Method. Its other attributes are not taken for hooks."""
+
+    def __init__(self, rule: Any) -> None:
+        self.rule = rule
+        self.least_batch_size = getattr(rule, "least_batch_size", 1)
+
+    def gradient(self, batch: Batch, point: Tensor) -> tuple[Tensor, Tensor]:
+        return self.rule.gradient(batch, point)
+
+
+def own_object(method: object) -> Any:
+    """The instance that the method's author wrote."""
+    return method.rule if isinstance(method, GradientOnly) else method

@@ -5,24 +5,24 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from carom.errors import require_positive
+from carom.checks import (
+    NonNegativeFloat,
+)
+from carom.methods.interface import Method
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from carom.methods.interface import BatchLoss
+    from carom.methods.interface import Batch
 
 
 @dataclass(frozen=True)
-class SAM:
+class SAM(Method):
     """Steps with ∇L(θ + ρg/‖g‖): the gradient where, to first order, the loss is worst within ρ."""
 
-    rho: float
+    rho: NonNegativeFloat
 
-    def __post_init__(self) -> None:
-        require_positive("SAM's rho", self.rho, or_zero=True)
-
-    def gradient(self, batch: BatchLoss, point: Tensor) -> tuple[Tensor, Tensor]:
+    def gradient(self, batch: Batch, point: Tensor) -> tuple[Tensor, Tensor]:
         loss, gradient = batch.loss_and_gradient(point)
         return loss, batch.loss_and_gradient(point + self.rho * unit(gradient))[1]
 

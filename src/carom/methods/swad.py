@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from carom.errors import require_integer, require_positive
-from carom.methods.erm import ERM
+from carom.checks import NonNegativeFloat, PositiveInt
+from carom.methods.interface import Method, Outputs, Task
+from carom.records.metrics import SOURCE_LOSS
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Tensor, nn
+
+log = logging.getLogger(__name__)
 
 _LEAST_SEGMENTS = 15
 
@@ -18,23 +22,49 @@ _LEAST_SEGMENTS = 15
 Segment = tuple[float, int, int, "Tensor"]
 
 
-@dataclass(frozen=True)
-class SWAD(ERM):
-    """ERM's steps, cut into segments that each end in a validation loss.
+@dataclass
+class SWAD(Method):
+    """Takes ERM's steps in segments that each end in a validation loss, and averages a valley of them.
 
     The valley starts at the first loss that is the least of `start_patience` from there on. It ends before
     the first `end_patience` losses in a row above (1 + `tolerance`) times the mean of those first ones.
     """
 
-    start_patience: int
-    end_patience: int
-    tolerance: float
-    eval_every: int
+    start_patience: PositiveInt
+    end_patience: PositiveInt
+    tolerance: NonNegativeFloat
+    eval_every: PositiveInt
 
-    def __post_init__(self) -> None:
-        for name in ("start_patience", "end_patience", "eval_every"):
-            require_integer(f"SWAD's {name}", getattr(self, name), least=1)
-        require_positive("SWAD's tolerance", self.tolerance, or_zero=True)
+    def setup(self, model: nn.Module, task: Task) -> None:
+        self.task, self.valley, self.ended = task, Valley(), False
+        self.segment_sum: Tensor | None = None
+        self.segment_steps = 0
+
+    def after_step(self, point: Tensor, outputs: Outputs, step: int) -> dict[str, float] | None:
+        done, self.segment_steps = step + 1, self.segment_steps + 1
+        self.segment_sum = point.double() if self.segment_sum is None else self.segment_sum + point
+        if not self.ends_segment(done, self.task.steps):
+            return None
+        loss = self.task.validate(point).loss
+        mean = (self.segment_sum / self.segment_steps).to("cpu", point.dtype)
+        self.valley.add((loss, done - self.segment_steps + 1, done, mean), self)
+        self.segment_sum, self.segment_steps, self.ended = None, 0, done == self.task.steps
+        return {SOURCE_LOSS: loss}
+
+    def finished(self) -> bool:
+        """Once the valley has closed, no later step could enter the average."""
+        return self.ended or self.valley.closed
+
+    def candidate(self, point: Tensor) -> Tensor | None:
+        return self.valley.average()[2].to(point) if self.finished() else None
+
+    def summary(self) -> dict[str, Any]:
+        first, last, _ = self.valley.average()
+        if not (found := self.valley.ceiling is not None):
+            log.warning(
+                "SWAD found no valley: the validation loss was still falling. It kept the last segment."
+            )
+        return {"found_valley": found, "closed": self.valley.closed, "first_step": first, "last_step": last}
 
     def ends_segment(self, step: int, steps: int) -> bool:
         """A short run gets shorter segments. The last takes the remainder, which may be a single step."""
@@ -72,6 +102,12 @@ class Valley:
     def average(self) -> tuple[int, int, Tensor]:
         """(first step, last step, mean parameters). With no valley, these are the last segment's."""
         return (self.undecided[-1] if self.ceiling is None else self._with_undecided())[1:]
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
 
     def _with_undecided(self) -> Segment:
         segments = [self.inside, *self.undecided] if self.inside else self.undecided

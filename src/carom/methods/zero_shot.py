@@ -1,8 +1,9 @@
 """Zero-shot CLIP (Radford et al., 2021)."""
 
-from dataclasses import dataclass
+from carom.methods.training_free import TrainingFree
 
 
-@dataclass(frozen=True)
-class ZeroShot:
-    """No prompts and no steps: the head that the class names give, on the backbone as it is."""
+class ZeroShot(TrainingFree):
+    """Scores the head that the class names give, on the backbone as it is."""
+
+    text_head = True

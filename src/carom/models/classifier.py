@@ -52,6 +52,20 @@ class Classifier(nn.Module):
         return self
 
 
+def fresh_classifier(
+    backbone: Backbone, tuning: Tuning, classes: int, seed: int, double: bool, compiled: bool
+) -> Classifier:
+    """A model whose start depends on the seed alone. The caller's random numbers stay as they were."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = Classifier(backbone, tuning, classes)
+    if double:
+        model.double()
+    if compiled:
+        model.features.compile()
+    return model
+
+
 def count_trainable(arch: Architecture, tuning: Tuning, classes: int) -> int:
     """N, from a model whose backbone has shapes and no weights."""
     model = Classifier(empty_backbone(arch).requires_grad_(False), tuning, classes)

@@ -1,9 +1,10 @@
 """A model as its config describes it. Free of torch, so that a sweep can check it before any job."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from carom.errors import InputError, require_choice, require_integer
+from carom.checks import PositiveInt, check, check_fields, one_of
+from carom.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,14 @@ class Architecture:
     hub: str | None
     pretrained: bool | str
     patch_size: int
-    image_size: int
+    image_size: PositiveInt
     projection: int = 0
     options: dict[str, Any] = field(default_factory=dict)
-    family: str = "vit"
+    family: Annotated[str, one_of(["vit", "resnet"])] = "vit"
     text_model: str | None = None
 
     def __post_init__(self) -> None:
-        require_choice("arch.family", self.family, ("vit", "resnet"))
-        require_integer("arch.image_size", self.image_size, least=1)
+        check_fields(self, "arch.")
         if self.image_size % self.patch_size:
             below = self.image_size // self.patch_size * self.patch_size
             fitting = " or ".join(str(size) for size in (below, below + self.patch_size) if size)
@@ -45,14 +45,14 @@ class Tuning:
     With a `template`, the head starts from the class names set in it. Otherwise it starts at zero.
     """
 
-    name: str
+    name: Annotated[str, one_of(["deep", "shallow", "head", "norm", "full"])]
     tokens: int | None = None
     template: str | None = None
 
     def __post_init__(self) -> None:
-        require_choice("tuning.name", self.name, ("deep", "shallow", "head", "norm", "full"))
+        check_fields(self, "tuning.")
         if self.prompted:
-            require_integer("tuning.tokens", self.tokens, least=1)
+            check("tuning.tokens", self.tokens, PositiveInt)
         elif self.tokens is not None:
             raise InputError(f"tuning={self.name} has no prompts, so it takes no tuning.tokens.")
 

@@ -1,9 +1,8 @@
-"""Users' text in CSV files."""
+"""Writing CSV files in which users' text stays text, such as a run's confusion.csv."""
 
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from carom.records.files import write_bytes
 
 
 def escape_formula(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula. An apostrophe before it keeps it text."""
+    """Puts an apostrophe before text that starts like a formula, which a spreadsheet would run."""
     formula = (
         isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) and not re.fullmatch(r"[+-]?[\d.]*", cell)
     )
@@ -26,15 +25,13 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 FORMAT = 1
 
 
-def write_confusion(
-    path: Path, classes: Sequence[str], labels: Sequence[int], predictions: Mapping[str, Sequence[int]]
-) -> None:
+def write_confusion(path: Path, classes: Sequence[str], matrices: Mapping[str, list[list[int]]]) -> None:
+    """Writes a row for each rule and true class, with its accuracy and what it was taken for."""
+
     def rows() -> Iterator[list[object]]:
         yield ["rule", "class", "images", "accuracy", *(f"predicted/{name}" for name in classes), "format"]
-        for rule, predicted in predictions.items():
-            pairs = Counter(zip(labels, predicted, strict=True))
-            for label, name in enumerate(classes):
-                counts = [pairs[label, other] for other in range(len(classes))]
+        for rule, matrix in matrices.items():
+            for label, (name, counts) in enumerate(zip(classes, matrix, strict=True)):
                 images = sum(counts)
                 yield [rule, name, images, counts[label] / images if images else "", *counts, FORMAT]
 

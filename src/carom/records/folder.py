@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from carom.errors import InputError
+from carom.records import origin
 from carom.records.files import read_json, write_json
 from carom.records.identity import digest, key_of
+from carom.records.locks import locked
 from carom.records.result import read_result
 
 DATA_FORMAT = 1
@@ -72,8 +72,12 @@ class RunFolder:
         found = self.path.parents[2].glob(f"*/{self.path.parent.name}/*/result.json")
         return [RunFolder(path.parent) for path in sorted(found)]
 
+    def settings(self) -> dict[str, Any]:
+        """The hashed settings of a job that `bind_data` has begun."""
+        return dict(read_json(self.data, DATA_FORMAT)["settings"])
+
     def relatives(self, view: View) -> list["RunFolder"]:
-        """Other runs and analyses with this one's data, and its settings in `view`. Finished first."""
+        """Other runs and analyses with this one's data, code and settings in `view`. Finished first."""
         own = read_json(self.data, DATA_FORMAT)
         wanted, found = key_of(view(own["settings"])), []
         for path in sorted(self.path.parents[2].glob(f"*/{self.path.parent.name}/*/data.json")):
@@ -83,25 +87,14 @@ class RunFolder:
                 data = read_json(path, DATA_FORMAT)
                 # `settings` was added within the format. A finished run without it has them in its result.
                 settings = data.get("settings") or read_result(other.result).settings
-                proven = "content" in data and same_data(data, own)
-                if other != self and proven and key_of(view(settings)) == wanted:
+                if other != self and origin.proven_same(data, own) and key_of(view(settings)) == wanted:
                     found.append(other)
         return sorted(found, key=lambda folder: not folder.result.exists())
 
-    @contextmanager
-    def turn(self, shared: dict[str, Any], on_wait: Callable[[], object]) -> Iterator[None]:
+    def stage_lock(self, shared: dict[str, Any], waiting: str) -> AbstractContextManager[None]:
         """Waits until no other process works on the stage that `shared` describes."""
         (locks := self.path.parents[2] / ".stages").mkdir(exist_ok=True)
-        lock = FileLock(locks / f"{digest(shared)}.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            on_wait()
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+        return locked(locks / f"{digest(shared)}.lock", waiting=waiting)
 
     def checkpoint(self, stage: str) -> Path:
         return self.path / f"{stage}.ckpt"
@@ -113,19 +106,11 @@ class RunFolder:
     def selected(self, rule: str) -> Path:
         return self.path / "selected" / f"{rule}.safetensors"
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self) -> AbstractContextManager[None]:
         """Keeps other processes out. The system frees the lock however this one ends."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"Another process is running {self.path}. Wait for it, or stop it.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        refusal = f"Another process is running {self.path}. Wait for it, or stop it."
+        return locked(self.path / ".lock", refusal=refusal)
 
     @contextmanager
     def noting_failure(self) -> Iterator[None]:
@@ -140,30 +125,44 @@ class RunFolder:
             raise
 
     def bind_data(self, record: dict[str, Any]) -> None:
-        """Records the data that the run uses, and refuses to go on with a run made from other data."""
+        """Records what the job is made from, and refuses to go on with work made from anything else."""
         # An analysis keeps its work in KIND-HASH.json.
-        has_work = self.result.exists() or any([*self.path.glob("*.ckpt"), *self.path.glob("*-*.json")])
-        if has_work and self.data.exists():
-            if same_data(stored := read_json(self.data, DATA_FORMAT), record):
-                if "settings" not in stored and not self.result.exists():
-                    write_json(self.data, stored | {"settings": record["settings"]})
+        if self.result.exists() or any([*self.path.glob("*.ckpt"), *self.path.glob("*-*.json")]):
+            stored = self.require_origin(record)
+            if self.data.exists() and "settings" in stored:
                 return
-            raise InputError(
-                f"The run in {self.path} was made from other images or labels than the dataset holds now. "
-                "Pass another output_dir to keep it, or delete its folder to start again."
-            )
+            # What is lost is written again, and what was never recorded is not made up.
+            record = {key: value for key, value in record.items() if key in stored or key not in origin.KEYS}
+            record |= stored
+        write_json(self._origin, {"format": DATA_FORMAT} | {k: record[k] for k in origin.KEYS if k in record})
         write_json(self.data, {"format": DATA_FORMAT, **record})
+
+    def require_origin(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Refuses stored work that was made from other data or code, and writes nothing."""
+        stored = self._stored_origin()
+        origin.require_same(self.path, stored, record)
+        return stored or {}
+
+    @property
+    def _origin(self) -> Path:
+        """A copy of data.json's hashes, since a user is told to delete that file if it is damaged."""
+        return self.path / ".origin.json"
+
+    def _stored_origin(self) -> dict[str, Any] | None:
+        if self.data.exists():
+            return read_json(self.data, DATA_FORMAT)
+        # Results and measurements describe their data too.
+        for path in (self._origin, self.result, *sorted(self.path.glob("*-*.json"))):
+            with suppress(InputError, OSError):
+                content = read_json(path, DATA_FORMAT)
+                if "fingerprint" in (described := content.get("data", content)):
+                    return {key: described[key] for key in origin.KEYS if key in described}
+        return None
 
 
 def spare_of(checkpoint: Path) -> Path:
     """Where an unfinished run keeps the checkpoint before the latest."""
     return checkpoint.with_suffix(".previous")
-
-
-def same_data(stored: dict[str, Any], record: dict[str, Any]) -> bool:
-    # `content` was added within the format, so a stored run may lack it.
-    same_content = stored.get("content", record.get("content")) == record.get("content")
-    return bool(same_content and stored.get("fingerprint") == record["fingerprint"])
 
 
 def path_part(name: str) -> str:

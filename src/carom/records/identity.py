@@ -19,7 +19,7 @@ _START = (
     "val_domain",
 )
 # What the ball does on a table whose basis is given.
-_PLAY = ("delta_loss", "h", "bounces", "search")
+_PLAY = ("delta_loss", "h", "bounces", "search", "middles")
 _BASIS = ("K", "hvp", "epsilon", "sample_size")
 
 
@@ -66,7 +66,7 @@ def krylov_of(settings: dict[str, Any]) -> dict[str, Any]:
 
 def billiard_of(settings: dict[str, Any]) -> dict[str, Any]:
     """Runs that agree in these have the same trajectory."""
-    return _without(settings, "method")
+    return _without(settings, "method", "middles")
 
 
 def _without(settings: dict[str, Any], *keys: str) -> dict[str, Any]:

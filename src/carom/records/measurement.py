@@ -14,6 +14,8 @@ FORMAT = 1
 # An analysis has this in the place of a method, in its settings and in its folder's path.
 ANALYSIS = "analysis"
 FILE_NAME = re.compile(r"(alignment|connectivity|landscape|barrier)-[0-9a-f]{10}\.json")
+# A relative error in the Hessian products beyond this earns a warning.
+TOLERABLE_ERROR = 0.2
 
 Table = list[dict[str, Any]]
 

@@ -16,6 +16,9 @@ TUNING = "tuning"
 BILLIARD = "billiard"
 PATH = "path"
 
+# Columns that a method may not log to.
+RESERVED = ("stage", "step", "loss", "format")
+
 SOURCE_ACCURACY = "source_out_accuracy"
 SOURCE_LOSS = "source_out_loss"
 

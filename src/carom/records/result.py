@@ -1,6 +1,8 @@
 """result.json: everything that a finished run found. docs/runs.md describes each key."""
 
+import platform
 from dataclasses import asdict, dataclass, field, fields
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class Result:
+    """A finished run. `folder` is where it was read from, and is not stored."""
+
     dataset: str
     arch: str
     method: str
@@ -31,10 +35,28 @@ class Result:
     cost: dict[str, Any]
     versions: dict[str, str]
     averaging: dict[str, Any] = field(default_factory=dict)
+    folder: Path | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        shown = ("dataset", "arch", "method", "test_domain", "seed", "target_accuracy")
+        return f"Result({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+
+def versions() -> dict[str, str]:
+    """Python's version, carom's and the main libraries'."""
+    found = {"python": platform.python_version()}
+    for package in ("carom", "torch", "torchvision", "lightning", "timm", "pillow"):
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:
+            found[package] = "not installed"
+    return found
 
 
 def write_result(path: Path, result: Result) -> None:
-    write_json(path, {"format": FORMAT, **asdict(result)})
+    content = asdict(result)
+    del content["folder"]
+    write_json(path, {"format": FORMAT, **content})
 
 
 def read_result(path: Path) -> Result:
@@ -43,7 +65,7 @@ def read_result(path: Path) -> Result:
     try:
         for key in ("candidates", "warmup_candidates"):
             content[key] = [Candidate(**known_fields(Candidate, entry)) for entry in content[key]]
-        return Result(**known_fields(Result, content))
+        return Result(**known_fields(Result, content | {"folder": path.parent}))
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is incomplete ({error}). Delete it to have it made again.") from error
 

@@ -12,7 +12,10 @@ _Item = TypeVar("_Item")
 
 # The order of published tables. Other names follow.
 _DATASETS = ("vlcs", "pacs", "office_home", "terra_incognita", "domain_net")
-_METHODS = ("zero_shot", "erm", "coral", "sam", "gsam", "sagm", "disam", "swad", "diwa", "boa", "carom")
+_METHODS = (
+    *("zero_shot", "erm", "group_dro", "mixup", "randconv", "coral", "dann"),
+    *("sam", "gsam", "sagm", "disam", "sma", "swad", "diwa", "boa", "carom"),
+)
 _USES_TARGET = {"images": "trained on the target's images", "labels": "trained on the target's labels"}
 
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from filelock import FileLock
-
 from carom.progress import progress_bar
 from carom.records.csv_files import csv_text
 from carom.records.files import write_bytes
+from carom.records.locks import locked
 from carom.report.figure_spec import FigureSpec
 from carom.report.figures import rendered
 
@@ -18,7 +17,7 @@ def save_figures(specs: Sequence[FigureSpec], folder: Path) -> list[Path]:
     """Returns the PNG files."""
     folder.mkdir(parents=True, exist_ok=True)
     # Parallel jobs each redraw their dataset's grid.
-    with FileLock(folder / ".lock"), progress_bar("drawing", "figures", len(specs), brief=True) as bar:
+    with locked(folder / ".lock"), progress_bar("drawing", "figures", len(specs), brief=True) as bar:
         for spec in specs:
             for ending, content in rendered(spec.draw, "png", "pdf", title=spec.caption).items():
                 write_bytes(folder / f"{spec.name}.{ending}", content)

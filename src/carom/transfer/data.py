@@ -6,7 +6,6 @@ import json
 from collections.abc import Generator, Sequence
 
 import numpy as np
-import torch
 
 from carom.data.cache.pixels import PixelCache
 from carom.data.findings import Findings
@@ -15,11 +14,9 @@ from carom.data.names import counted
 from carom.data.scan import scan
 from carom.data.splits import Draw, Indices
 from carom.engine.data import DataModule
-from carom.engine.devices import choose_loading
-from carom.engine.ranks import ALONE
+from carom.engine.devices import Runtime
 from carom.engine.settings import Schedule
 from carom.errors import InputError
-from carom.records.folder import RunFolder
 from carom.records.selection import Candidate, best
 from carom.transfer.settings import Budget, TransferSettings
 from carom.transfer.tasks.task import Task
@@ -31,9 +28,9 @@ class TaskData:
     """Some of a task's splits, with every image checked. `content` is a hash of their bytes and labels."""
 
     def __init__(
-        self, task: Task, splits: Sequence[str], settings: TransferSettings, device: torch.device
+        self, task: Task, splits: Sequence[str], settings: TransferSettings, runtime: Runtime
     ) -> None:
-        self.task, self.settings, self.device = task, settings, device
+        self.task, self.settings, self.runtime = task, settings, runtime
         self.name, self.classes = task.name, task.catalog.classes
         self.indices = {split: task.splits[split] for split in splits}
         used, cache = np.concatenate(list(self.indices.values())), settings.suite.cache
@@ -59,8 +56,7 @@ class TaskData:
         # Only now, since measuring the cache takes a while, and most jobs read no source's images.
         self._pixels.admit(self._unadmitted)
         self._unadmitted = []
-        loading = choose_loading(self.settings.hardware, [self.device])
-        return FixedBatches([(self.task.domain, indices)], self._pixels, size, loading)
+        return FixedBatches([(self.task.domain, indices)], self._pixels, size, self.runtime.loading)
 
     def copies_in(self, test: "TaskData") -> list[str]:
         """A note, if the test split repeats some of these images."""
@@ -75,9 +71,8 @@ class TaskDataModule(DataModule):
     domains = 1
     rules = (VAL,)
 
-    def __init__(self, data: TaskData, budget: Budget, folder: RunFolder, title: str) -> None:
-        super().__init__(data.settings, [data.device], ALONE)
-        self.data, self.folder, self.title = data, folder, title
+    def __init__(self, data: TaskData, budget: Budget) -> None:
+        self.data, self.runtime = data, data.runtime
         steps = -(-len(data.indices["train"]) // budget.batch_size)
         self.schedule = Schedule(budget.epochs * steps, budget.batch_size, budget.lr, steps, None, None)
         self.out_splits = self.source_splits = {VAL: data.split(VAL)}
@@ -100,5 +95,5 @@ class TaskDataModule(DataModule):
         return best([candidate.out_accuracy[rule] for candidate in candidates])
 
     def _order(self, epoch: int) -> Indices:
-        random = np.random.RandomState([self.settings.seed, 0, Draw.TRAINING_BATCH, epoch])
+        random = np.random.RandomState([self.data.settings.seed, 0, Draw.TRAINING_BATCH, epoch])
         return random.permutation(len(self.data.indices["train"]))

@@ -12,11 +12,11 @@ from carom.data.fingerprints import fingerprint_images
 from carom.data.loaders import Batch
 from carom.engine.evaluation import score
 from carom.engine.flat import FlatModel
+from carom.engine.loggers import Tracker
 from carom.engine.minibatch import Distillation, Minibatch
-from carom.engine.ranks import ALONE
-from carom.engine.tracking import Tracker
+from carom.engine.settings import Optimization
 from carom.engine.tuning import TuningModule
-from carom.methods.erm import ERM
+from carom.methods.interface import Method
 from carom.models import exported
 from carom.models.backbones.locate import weights_digest
 from carom.models.classifier import Classifier
@@ -77,9 +77,7 @@ def fit(context: TransferContext, data: TaskData, budget: Budget, start: Start) 
     folder = context.place(FITS, data, identity)
     with holding(folder):
         if not folder.model.exists():
-            _tune(
-                context, TaskDataModule(data, budget, folder, f"{data.name} {start.title}"), start, identity
-            )
+            _tune(context, TaskDataModule(data, budget), folder, start, identity)
         folder.drop_spares()
         folder.checkpoint(metrics.TUNING).unlink(missing_ok=True)
         tensors, metadata = read_tensors(folder.model, exported.FORMAT)
@@ -91,9 +89,7 @@ def accuracy_on(test: TaskData, context: TransferContext, found: Fit) -> float:
         if not (path := found.folder.path / f"test-{test.content}.json").exists():
             model = FlatModel(context.classifier(test, PROMPTS in found.tensors))
             point = torch.cat([found.tensors[name].reshape(-1) for name in model.trainable])
-            [scored] = score(
-                model, point, {"": test.split("test")}, "testing", ALONE, context.batcher
-            ).values()
+            [scored] = score(model, point, {"": test.split("test")}, "testing", context.runtime).values()
             write_json(path, {"format": FORMAT, "accuracy": scored.accuracy})
         return float(read_json(path, FORMAT)["accuracy"])
 
@@ -101,34 +97,46 @@ def accuracy_on(test: TaskData, context: TransferContext, found: Fit) -> float:
 class _FitModule(TuningModule):
     data: TaskDataModule
 
-    def __init__(self, model: Classifier, feed: TaskDataModule, teacher: Distillation | None) -> None:
-        super().__init__(model, feed, Tracker(feed.folder.metrics), ERM())
-        self.teacher = teacher
+    def __init__(
+        self, model: Classifier, epochs: TaskDataModule, folder: TransferFolder, start: Start
+    ) -> None:
+        seed, title = epochs.data.settings.seed, f"{epochs.data.name} {start.title}"
+        tracker = Tracker(folder.metrics)
+        super().__init__(
+            model, epochs, folder, tracker, Method(), epochs.schedule, Optimization(), seed, title
+        )
+        self.teacher = start.teacher
 
     def minibatch(self, batch: Batch) -> Minibatch:
         plain = super().minibatch(batch)
         if self.teacher is None:
             return plain
         logits = self.teacher.logits[self.data.places(self.global_step)].to(self.flat.device)
-        return replace(plain, pull=Distillation(logits, self.teacher.strength))
+        return replace(plain, distillation=Distillation(logits, self.teacher.strength))
 
 
-def _tune(context: TransferContext, feed: TaskDataModule, start: Start, identity: dict[str, Any]) -> None:
-    settings, task = context.settings, feed.data.task
-    model = context.classifier(feed.data, start.prompted, start.seed)
+def _tune(
+    context: TransferContext,
+    epochs: TaskDataModule,
+    folder: TransferFolder,
+    start: Start,
+    identity: dict[str, Any],
+) -> None:
+    settings, task = context.settings, epochs.data.task
+    model = context.classifier(epochs.data, start.prompted, start.seed)
     if start.prompt is not None:
         model.get_parameter(PROMPTS).data.copy_(start.prompt)
-    module = _FitModule(model, feed, start.teacher)
+    module = _FitModule(model, epochs, folder, start)
     module.tune()
     chosen, point = module.scoreboard.choice(VAL)
     module.flat.load(point)
     run = {
         "rule": VAL,
         "step": chosen.step,
-        "epoch": chosen.step // feed.schedule.eval_every,
+        "epoch": chosen.step // epochs.schedule.eval_every,
         "val_accuracy": chosen.out_accuracy[VAL],
         "seconds": module.seconds,
-        "trained_on": {**start.trained_on, task.name: fingerprint_images(feed.data.digests)},
+        "trained_on": {**start.trained_on, task.name: fingerprint_images(epochs.data.digests)},
         "numbered_classes": task.catalog.layout == VTAB,
         "settings": {"target": task.name, **identity},
     }
@@ -137,5 +145,5 @@ def _tune(context: TransferContext, feed: TaskDataModule, start: Start, identity
         # The model may be loaded from another working folder.
         arch = replace(arch, pretrained=str(settings.weights.absolute()))
         hashed = weights_digest(settings.weights)
-    content = exported.serialise(model, arch, feed.data.classes, hashed, run)
-    write_bytes(TransferFolder(feed.folder.path).model, content)
+    content = exported.serialise(model, arch, epochs.data.classes, hashed, run)
+    write_bytes(folder.model, content)

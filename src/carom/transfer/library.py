@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
 from torch import Tensor
 
 from carom.data.fingerprints import fingerprint_images, hashes, overlaps
@@ -17,6 +16,7 @@ from carom.models.backbones.locate import weights_digest
 from carom.records.files import share_file
 from carom.records.folder import path_part
 from carom.records.identity import digest, model_of
+from carom.records.locks import locked
 from carom.transfer.context import TransferContext
 from carom.transfer.data import TaskData
 from carom.transfer.fit import Fit, Start, fit
@@ -75,7 +75,7 @@ class Library:
         settings, tasks = self.context.settings, {}
         for name in settings.source_tasks:
             task = settings.suite.open(name, settings.seed, settings.max_images)
-            data = TaskData(task, ("train", "val"), settings, self.context.device)
+            data = TaskData(task, ("train", "val"), settings, self.context.runtime)
             if task.signature == self.target.signature or overlaps(
                 fingerprint_images(data.digests), self._images
             ):
@@ -161,7 +161,7 @@ def _add_to_library(model: Path, folder: Path, name: str) -> None:
     # Two names may have one safe form.
     mark = f"-{digest({'': name})[:6]}" * (path_part(name) != name)
     folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".lock"):
+    with locked(folder / ".lock"):
         if (path := folder / f"{path_part(name)}{mark}.safetensors").exists():
             if filecmp.cmp(path, model, shallow=False):
                 return

@@ -1,15 +1,16 @@
 """One transfer from top to bottom: data, sources, weights, tuning, the test, the record."""
 
+import gc
 import logging
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-import torch
-
-from carom.api.run import versions
 from carom.data.names import some
-from carom.engine.devices import claimed_devices
+from carom.engine.devices import one_device
 from carom.records.files import share_file, write_bytes
 from carom.records.identity import digest
+from carom.records.result import versions
 from carom.records.transfer import Transfer, read_transfer, write_transfer
 from carom.transfer.context import TransferContext
 from carom.transfer.data import TaskData
@@ -22,27 +23,29 @@ log = logging.getLogger(__name__)
 
 
 def transfer(settings: TransferSettings, config_text: str) -> Transfer:
-    """Does what is left of it. Every fit and pass is kept, for this job and for the others in output_dir."""
-    with claimed_devices(settings, most=1) as [device]:
-        if device.type == "cuda":
-            # Pinning memory would otherwise open a context on the first GPU.
-            torch.cuda.set_device(device)
-        context, folder = TransferContext(settings, device), settings.folder
+    """Does what is left of a transfer. Every fit and pass is kept, for this job and for the others."""
+    folder = settings.folder
+    # A finished one is only read, and its disk may be read-only.
+    finished = folder.result.exists() and folder.data.exists()
+    hardware = replace(settings.hardware, accelerator="cpu", devices=1) if finished else settings.hardware
+    with one_device(hardware, settings.output_dir) as runtime:
+        context = TransferContext(settings, runtime)
         task = settings.suite.open(settings.target, settings.seed, settings.max_images)
-        data, test = (TaskData(task, splits, settings, device) for splits in (("train", "val"), ("test",)))
+        data, test = (TaskData(task, splits, settings, runtime) for splits in (("train", "val"), ("test",)))
         library = Library(context, data, test)
         described = _described(data, test, library)
         sizes = "{train:,} train, {val:,} val and {test:,} test images".format(**described["splits"])
         log.info(f"{task.name}: {sizes}, of {len(data.classes)} classes: {some(data.classes, 5)}.")
         for note in described["notes"]:
             log.warning(note)
-        with folder.claimed():
+        with nullcontext() if finished else folder.claimed():
             folder.bind_data(described | {"settings": settings.identity()})
             if folder.result.exists():
                 log.info("This transfer is already finished.")
                 return read_transfer(folder.result)
             with folder.noting_failure():
                 write_bytes(folder.config, config_text.encode())
+                gc.collect()
                 record = _transfer(context, data, test, library, described)
                 write_transfer(folder.result, record)
     return record
@@ -82,7 +85,7 @@ def _transfer(
             "forward_passes": weighed.forward_passes,
             "gradient_passes": weighed.gradient_passes,
             "tuning_seconds": tuned.run["seconds"],
-            "device": torch.cuda.get_device_name(context.device) if context.device.type == "cuda" else "cpu",
+            "device": context.runtime.device_name,
         },
         versions=versions(),
     )

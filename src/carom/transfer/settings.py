@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+from carom.checks import Flag, PositiveFloat, PositiveInt, at_least, check, check_fields
 from carom.engine.settings import JobSettings
-from carom.errors import InputError, require_flag, require_integer, require_positive
+from carom.errors import InputError
 from carom.models.backbones.locate import weights_digest
 from carom.records.folder import path_part
 from carom.records.identity import digest
@@ -24,27 +25,24 @@ class Budget:
     lr: float
 
     def check(self, prefix: str = "") -> None:
-        require_integer(f"{prefix}epochs", self.epochs, least=1)
-        require_integer("batch_size", self.batch_size, least=1)
-        require_positive(f"{prefix}lr", self.lr)
+        check(f"{prefix}epochs", self.epochs, PositiveInt)
+        check("batch_size", self.batch_size, PositiveInt)
+        check(f"{prefix}lr", self.lr, PositiveFloat)
 
 
 @dataclass(frozen=True)
 class Sources:
     """The `others` among the tasks, each tuned with `budget`, and `files`. `count` draws some of them."""
 
-    others: bool
+    others: Flag
     files: tuple[FoundPrompt, ...]
     budget: Budget
-    shared_init: bool
-    count: int | None
+    shared_init: Flag
+    count: PositiveInt | None
 
     def __post_init__(self) -> None:
         self.budget.check("sources.")
-        require_flag("sources.others", self.others)
-        require_flag("sources.shared_init", self.shared_init)
-        if self.count is not None:
-            require_integer("sources.count", self.count, least=1)
+        check_fields(self, "sources.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +52,11 @@ class TransferSettings(JobSettings):
     sources: Sources
     weighting: Weighting
     budget: Budget
-    max_images: int | None
+    max_images: Annotated[int, at_least(2)] | None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.budget.check()
-        if self.max_images is not None:
-            require_integer("max_images", self.max_images, least=2)
         if not self.tuning.prompted:
             raise InputError(
                 f"tuning={self.tuning.name} has no prompts to transfer. Use a ViT with tuning=deep or "

@@ -12,8 +12,8 @@ from torch import Tensor
 from carom.billiard.analysis.controls import Eigenpairs, captured, span_cosines, top_eigenpairs
 from carom.billiard.analysis.settings import AnalysisSettings
 from carom.billiard.analysis.subject import Subject
-from carom.billiard.geometry.explore import hessian_at
 from carom.billiard.geometry.krylov import first_direction
+from carom.billiard.geometry.play import hessian_at
 from carom.billiard.theory import RandomCosine, random_subspace_gain
 from carom.progress import progress_bar
 from carom.records.measurement import Measurement, Table

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from carom.errors import InputError, require_choice, require_integer
+from carom.checks import NonNegativeInt, PositiveInt, at_least, check_choice, check_fields, one_of
+from carom.errors import InputError
 from carom.models.backbones.locate import weights_digest
 from carom.records.identity import billiard_of, subspace_of
 
@@ -17,23 +18,19 @@ class AnalysisSettings:
     """docs/analysis.md describes each. `eigen_products` is None for eight a dimension."""
 
     parts: tuple[str, ...]
-    eigen_products: int | None
-    chord_points: int
-    grid: int
-    plane: str
+    eigen_products: NonNegativeInt | None
+    chord_points: PositiveInt
+    grid: Annotated[int, at_least(4)]
+    plane: Annotated[str, one_of(["bounce", "path", "target"])]
 
     def __post_init__(self) -> None:
         if not self.parts:
             raise InputError(f"parts must name one or more of {', '.join(PARTS)}.")
         for part in self.parts:
-            require_choice("Each of parts", part, PARTS)
-        if self.eigen_products is not None:
-            require_integer("eigen_products", self.eigen_products, least=0)
-        require_integer("chord_points", self.chord_points, least=1)
-        require_integer("grid", self.grid, least=4)
+            check_choice("Each of parts", part, PARTS)
+        check_fields(self)
         if self.grid > MOST_GRID:
             raise InputError(f"grid must be at most {MOST_GRID}, not {self.grid}: it is the points a side.")
-        require_choice("plane", self.plane, ("bounce", "path", "target"))
 
     def eigen_budget(self, K: int) -> int:
         return 8 * K if self.eigen_products is None else self.eigen_products
@@ -44,14 +41,12 @@ class AnalysisConfig:
     """With two `models`, only the barrier between them is measured."""
 
     analysis: AnalysisSettings
-    gradient_images: int | None
-    images: int | None
+    gradient_images: PositiveInt | None
+    images: PositiveInt | None
     models: tuple[Path, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("gradient_images", "images"):
-            if getattr(self, name) is not None:
-                require_integer(f"analysis.{name}", getattr(self, name), least=1)
+        check_fields(self, "analysis.")
 
     def parts(self, run: dict[str, Any]) -> dict[str, dict[str, Any]]:
         """Each part that is asked for, with the settings that affect it. `run` is the run's identity."""

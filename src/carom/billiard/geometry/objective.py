@@ -3,28 +3,18 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from carom.engine.flat import FlatModel, measuring
+from carom.engine.flat import FlatModel, Passes, measuring
 from carom.engine.micro_batches import MicroBatcher, moved, pieces
 from carom.engine.ranks import ALONE, Ranks
 from carom.errors import InputError
 
 LossFunction = Callable[[Any, Any], Tensor]
-
-
-@dataclass
-class Passes:
-    """Passes over the batches, by what each computed. One over some of the samples counts as their share."""
-
-    loss: float = 0
-    gradient: int = 0
-    hessian: int = 0
 
 
 class Objective:

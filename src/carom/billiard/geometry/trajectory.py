@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from carom.billiard.geometry.bounce import Ball, Wall
 from carom.billiard.geometry.krylov import Basis
-from carom.billiard.geometry.objective import Passes
 from carom.billiard.geometry.table import Status, Table
-from carom.engine.flat import FlatModel
+from carom.engine.flat import FlatModel, Passes
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -5,11 +5,9 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from carom.data.benchmarks import BENCHMARKS
 from carom.data.download.archives import DamagedArchive, unpack
@@ -21,6 +19,7 @@ from carom.data.layouts.walking import contents
 from carom.data.names import counted
 from carom.data.source import DataSource
 from carom.errors import InputError
+from carom.records.locks import locked
 
 log = logging.getLogger(__name__)
 
@@ -68,20 +67,12 @@ def _present(name: str, data_dir: Path) -> Path | None:
     return folder if folder.is_dir() and any(contents(folder)) else None
 
 
-@contextmanager
-def _claimed(work: Path) -> Iterator[None]:
-    """Parallel jobs of a sweep all find the dataset missing. One fetches it, and the others wait."""
+def _claimed(work: Path) -> AbstractContextManager[None]:
+    """Lets one of a sweep's parallel jobs fetch the dataset, while the others wait."""
     work.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(work.with_suffix(".lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.info(f"Waiting for another process that is getting {work.name}.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+    return locked(
+        work.with_suffix(".lock"), waiting=f"Waiting for another process that is getting {work.name}."
+    )
 
 
 def _fetch(name: str, given: list[Remote] | None, work: Path) -> list[Path]:

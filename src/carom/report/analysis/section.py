@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from carom.billiard.settings import TOLERABLE_ERROR
-from carom.records.measurement import Measurement
+from carom.records.measurement import TOLERABLE_ERROR, Measurement
 from carom.report.analysis.grids import Grid, grids
 from carom.report.analysis.specs import grid_specs, grid_title, own_spec, title
 from carom.report.document import Block, Bullets, Heading, Paragraph, Table

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from carom.errors import InputError, require_choice
+from carom.checks import check_choice
+from carom.errors import InputError
 from carom.transfer.mixing.hscore import as_numbers
 from carom.transfer.mixing.settings import ALIGNMENTS
 
@@ -25,7 +26,7 @@ def alignment_loss(weights: Any, variances: Any, form: str = "deviation") -> Ten
 
 def alignment_term(variances: Tensor, form: str) -> Callable[[Tensor], Tensor]:
     """The same as a function of α. It keeps only the M × M inner products, so a call costs nothing."""
-    require_choice("alignment", form, ALIGNMENTS)
+    check_choice("alignment", form, ALIGNMENTS)
     rows, power = (variances, 2) if form == "variance" else (variances.sqrt(), 1)
     products = rows @ rows.T
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from carom.errors import InputError, require_choice, require_positive
+from carom.checks import NonNegativeFloat, check, check_choice
+from carom.errors import InputError
 from carom.transfer.mixing.alignment import alignment_term, as_variances
 from carom.transfer.mixing.hscore import FORMS, as_numbers
 from carom.transfer.mixing.simplex import minimise
@@ -34,8 +35,8 @@ def mixture_weights(
     per-sample prompt gradients. Leave either out to drop its term. Each term is first divided by its range
     over the single sources and the uniform mix. If nothing tells the mixes apart, the result is uniform.
     """
-    require_positive("balance", balance, or_zero=True)
-    require_choice("h_score", h_score, FORMS)
+    check("balance", balance, NonNegativeFloat)
+    check_choice("h_score", h_score, FORMS)
     terms: list[tuple[float, Term]] = []
     rows: list[Tensor] = []
     if features is not None:

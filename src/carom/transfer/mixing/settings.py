@@ -1,9 +1,9 @@
 """A weighting as its config describes it. Free of torch, so that a sweep can check it before any job."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from carom.errors import require_choice, require_flag, require_positive
+from carom.checks import Flag, NonNegativeFloat, check, check_choice, check_fields, one_of
 
 H_SCORES = ("loo", "plain")
 ALIGNMENTS = ("deviation", "variance")
@@ -36,18 +36,15 @@ class Weighting:
 
     name: str
     balance: float
-    h_score: str
-    alignment: str
-    match_tokens: bool
-    distillation: float
+    h_score: Annotated[str, one_of(H_SCORES)]
+    alignment: Annotated[str, one_of(ALIGNMENTS)]
+    match_tokens: Flag
+    distillation: NonNegativeFloat
 
     def __post_init__(self) -> None:
-        require_choice("weighting", self.name, WEIGHTINGS)
-        require_positive("lambda", self.balance, or_zero=True)
-        require_choice("h_score", self.h_score, H_SCORES)
-        require_choice("alignment", self.alignment, ALIGNMENTS)
-        require_flag("match_tokens", self.match_tokens)
-        require_positive("distillation", self.distillation, or_zero=True)
+        check_choice("weighting", self.name, WEIGHTINGS)
+        check("lambda", self.balance, NonNegativeFloat)
+        check_fields(self)
 
     @property
     def uses_sources(self) -> bool:

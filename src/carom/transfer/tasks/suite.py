@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from carom.checks import PositiveInt, check
 from carom.data import digits
 from carom.data.cache.folder import Cache
 from carom.data.names import some
-from carom.errors import InputError, require_integer
+from carom.errors import InputError
 from carom.transfer.tasks.find import WHOLE, FoundTask, find_tasks
 from carom.transfer.tasks.task import Task, catalogue, split_task
 from carom.transfer.tasks.vtab import task_key
@@ -33,7 +34,7 @@ class Suite:
             if not isinstance(self.images, list | tuple) or len(self.images) != 3:
                 raise InputError(f"task.images must be null or like [800,200,1000], not {self.images!r}.")
             for count in self.images:
-                require_integer("Each of task.images", count, least=1)
+                check("Each of task.images", count, PositiveInt)
         if self.only is not None and not 0 < len(self.only) == len({*map(task_key, self.only)}):
             raise InputError(f"task.only must name one or more different tasks, not {list(self.only)}.")
 

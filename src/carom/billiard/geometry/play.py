@@ -2,69 +2,33 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from carom.billiard.geometry.bounce import Ball, Search, bounce
 from carom.billiard.geometry.indexed import IndexedObjective
 from carom.billiard.geometry.krylov import Basis, Product, first_direction, lanczos
-from carom.billiard.geometry.objective import LossFunction, Objective
+from carom.billiard.geometry.objective import Objective
 from carom.billiard.geometry.search.golden import golden
 from carom.billiard.geometry.search.interpolate import interpolate
 from carom.billiard.geometry.table import WALL_TOLERANCE, Status, Table
 from carom.billiard.geometry.trajectory import Trajectory
-from carom.billiard.settings import TOLERABLE_ERROR, BilliardSettings
 from carom.errors import InputError
+from carom.records.measurement import TOLERABLE_ERROR
+
+if TYPE_CHECKING:
+    from carom.billiard.settings import BilliardSettings
 
 SEARCHES: dict[str, Search] = {"interpolate": interpolate, "golden": golden}
 
 
-def explore(
-    model: nn.Module,
-    loss_fn: LossFunction,
-    batches: Iterable[Any],
-    *,
-    K: int = 10,
-    delta_loss: float = 0.05,
-    h: float = 0.5,
-    bounces: int = 20,
-    search: str = "interpolate",
-    hvp: str = "finite_difference",
-    epsilon: float = 1e-3,
-) -> Trajectory:
-    """Plays billiards around the model's present parameters θ₀, and leaves the model as it was.
-
-    The table is {θ₀ + Qz : ℓ ≤ ℓ(θ₀) + delta_loss}, where Q spans {g, Hg, …, H^(K−1)g} at θ₀ and ℓ is
-    the mean loss over all samples. The model runs in eval mode; the parameters that require grad move.
-
-    Args:
-        model: Called as `model(inputs)`. Its trainable parameters are float32 or float64.
-        loss_fn: `loss_fn(outputs, targets)` is a batch's mean loss.
-        batches: Pairs (inputs, targets), with the same samples each time they are iterated.
-        K: The subspace's dimension, at most.
-        delta_loss: The wall's height above the loss at θ₀.
-        h: The first trial step of each wall search.
-        bounces: The number of walls to visit. If there are fewer, the result's `status` says why.
-        search: "interpolate", or "golden" for the paper's search.
-        hvp: Hessian products by "finite_difference" of gradients, or "exact" by double backward.
-        epsilon: The finite difference's step.
-    """
-    settings = BilliardSettings(K, delta_loss, h, bounces, search, hvp, epsilon)
-    with torch.inference_mode(False):
-        objective = Objective(model, loss_fn, batches)
-        trajectory = launch(objective, settings)
-        while trajectory.status is Status.ROLLING:
-            trajectory = advance(trajectory, objective, settings)
-    return trajectory
-
-
 def launch(
     objective: Objective,
-    settings: BilliardSettings,
+    settings: "BilliardSettings",
     on_vector: Callable[[], object] = lambda: None,
     known: Basis | None = None,
 ) -> Trajectory:
@@ -106,7 +70,7 @@ def hessian_at(
     objective: Objective,
     point: Tensor,
     gradient: Tensor,
-    settings: BilliardSettings,
+    settings: "BilliardSettings",
     on_product: Callable[[], object],
 ) -> Product:
     """v → Hv at a point whose gradient is known, for unit vectors v."""
@@ -123,7 +87,7 @@ def hessian_at(
     return product
 
 
-def advance(trajectory: Trajectory, objective: Objective, settings: BilliardSettings) -> Trajectory:
+def advance(trajectory: Trajectory, objective: Objective, settings: "BilliardSettings") -> Trajectory:
     """The trajectory after one more bounce, or with the status that ended it."""
     search = SEARCHES[settings.search]
     outcome = bounce(objective, trajectory.table, trajectory.ball, search, settings.h, trajectory.outputs)
@@ -136,7 +100,7 @@ def advance(trajectory: Trajectory, objective: Objective, settings: BilliardSett
     return replace(trajectory, ball=outcome.ball, walls=walls, status=status, outputs=outputs)
 
 
-def _latest_outputs(objective: Objective, settings: BilliardSettings) -> Tensor | None:
+def _latest_outputs(objective: Objective, settings: "BilliardSettings") -> Tensor | None:
     """The paper's search is kept as it is, without a forecast."""
     wanted = settings.search == "interpolate"
     return objective.latest_outputs() if wanted and isinstance(objective, IndexedObjective) else None

@@ -1,0 +1,3 @@
+name: group_dro
+_target_: carom.methods.group_dro.GroupDRO
+eta: 0.01

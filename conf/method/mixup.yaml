@@ -1,0 +1,3 @@
+name: mixup
+_target_: carom.methods.mixup.Mixup
+alpha: 0.2

@@ -1,0 +1,2 @@
+# Adam. weight_decay is added to the gradient, as in DomainBed.
+name: adam

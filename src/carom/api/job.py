@@ -1,0 +1,85 @@
+"""From a composed config to a job that can start: checked settings, and its data at hand."""
+
+import logging
+from typing import Generic, NamedTuple, TypeVar
+
+from omegaconf import DictConfig, OmegaConf
+
+from carom.config.datasets import Datasets
+from carom.config.plan import plan_run, require_members
+from carom.config.settings import RunSettings
+from carom.config.sweep import Job, describe
+from carom.config.transfer_plan import plan_transfer
+from carom.config.unused_keys import warn_of_unused_keys
+from carom.engine.cluster import is_main_process, under_torchrun
+from carom.engine.settings import JobSettings
+from carom.errors import InputError
+from carom.progress import silence
+from carom.transfer.settings import TransferSettings
+
+log = logging.getLogger(__name__)
+
+S = TypeVar("S", bound=JobSettings)
+
+
+class Prepared(NamedTuple, Generic[S]):
+    """`config_text` is the job's config.yaml."""
+
+    settings: S
+    config_text: str
+
+
+def prepare_run(config: DictConfig) -> Prepared[RunSettings] | None:
+    """Plans a run or an analysis. A dry run prints its state, and gives None."""
+    settings = plan_run(config, datasets := Datasets())
+    require_members(settings)
+    if not _made_ready(config, settings, datasets, shared=settings.analysis is None):
+        return None
+    why = " (its last domain; choose another with test_domain=, or each in turn with -m)"
+    held_out = " and ".join(filter(None, (settings.test_domain, settings.val_domain)))
+    log.info(f"Holding out {held_out} of {settings.source.name}{why if config.test_domain is None else ''}.")
+    log.info(f"{'Analysis' if settings.analysis else 'Run'} folder: {settings.folder.path}")
+    return Prepared(settings, _config_text(config, settings))
+
+
+def prepare_transfer(config: DictConfig) -> Prepared[TransferSettings] | None:
+    """Plans a transfer. A dry run prints its state, and gives None."""
+    settings = plan_transfer(config, datasets := Datasets())
+    if not _made_ready(config, settings, datasets, shared=False):
+        return None
+    settings.suite.require_all()
+    why = ""
+    if config.target is None and len(settings.suite.names) > 1:
+        why = " (the first task; choose another with target=, or each in turn with -m)"
+    log.info(f"The target is {settings.target}{why}.")
+    log.info(f"Transfer folder: {settings.folder.path}")
+    return Prepared(settings, _config_text(config, settings))
+
+
+def _made_ready(config: DictConfig, settings: JobSettings, datasets: Datasets, shared: bool) -> bool:
+    """`shared` says whether several ranks can share the job."""
+    if not shared and (under_torchrun() or settings.hardware.num_nodes > 1):
+        raise InputError("Analyses and transfers use one process. Leave out torchrun and trainer.num_nodes.")
+    if shared and not config.dry_run and not is_main_process(settings.hardware):
+        silence()
+    warn_of_unused_keys(config)
+    if config.dry_run:
+        print(describe([Job([str(settings.folder.path)], settings)], datasets))
+        return False
+    datasets.download_missing()
+    return True
+
+
+def _config_text(config: DictConfig, settings: JobSettings) -> str:
+    resolved = OmegaConf.to_container(config, resolve=True)
+    assert isinstance(resolved, dict)
+    # A job may have chosen these itself.
+    resolved |= {
+        key: getattr(settings, key)
+        for key in ("test_domain", "target")
+        if key in resolved and hasattr(settings, key)
+    }
+    if isinstance(settings.arch.pretrained, str) and settings.weights:
+        # An export may be made from another working folder.
+        resolved["arch"]["pretrained"] = str(settings.weights.absolute())
+    return OmegaConf.to_yaml(resolved)

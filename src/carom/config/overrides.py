@@ -1,0 +1,139 @@
+"""Writing values as Hydra overrides, so that a path or a name reaches the config as it was given."""
+
+import json
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from numbers import Integral, Real
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from carom.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_TEXT_KEYS = (
+    "data_dir",
+    "cache_dir",
+    "dataset.root",
+    "dataset.name",
+    "output_dir",
+    "arch.pretrained",
+    "test_domain",
+    "val_domain",
+    "template",
+    "analysis.model_a",
+    "analysis.model_b",
+    "target",
+)
+# Hydra's grammar has no way to write an accent in a key, so these pass it as text and are read as YAML.
+_NAME_COLLECTIONS = (
+    "dataset.domains",
+    "dataset.aliases",
+    "dataset.class_map",
+    "task.only",
+    "task.root",
+    "sources.paths",
+)
+_LIST_KEYS = ("dataset.domains", "trainer.devices", "method.of")
+# Keys that only some of a sweep's methods, tunings and optimizers have.
+OPTIONAL_KEYS = ("method.", "warmup.", "tuning.", "optimizer.")
+# The first release lacked these, so its commands could add them with a +, which Hydra now refuses.
+_ADDED_LATER = ("weight_decay", "optimizer", "scheduler")
+
+
+def text_override(key: str, text: str) -> str:
+    """An override whose value is `text` to the letter, whatever Hydra's grammar would make of it."""
+    return f"{key}={quoted(text)}"
+
+
+def typed_override(key: str, text: str) -> str:
+    """The plainest argument with which a user can give `text` to one of the keys that take text."""
+    plain, literal = f"{key}={text}", text_override(key, text)
+    return plain if as_typed(plain) == literal or _parsed(plain) == text else literal
+
+
+def as_typed(argument: str) -> str:
+    """Quotes a path or name that Hydra's grammar would refuse, such as one with an accent or a bracket."""
+    key, _, value = argument.partition("=")
+    if key not in (*_TEXT_KEYS, *_NAME_COLLECTIONS):
+        return argument
+    # As a number, a folder named 007 or 2024_01 would lose characters.
+    misread = type(_parsed(argument)) in (HydraException, int, float, list, dict)
+    return text_override(key, value) if misread else argument
+
+
+def as_choice(argument: str) -> str:
+    """Makes an optional key's one value a sweep, since Hydra would try it on the default method."""
+    key, _, value = argument.partition("=")
+    if key.startswith(OPTIONAL_KEYS):
+        with suppress(HydraException):
+            if value and not OverridesParser.create().parse_override(argument).is_sweep_override():
+                return f"{key}=choice({value})"
+    return argument
+
+
+def without_stale_plus(argument: str) -> str:
+    """Turns the addition of a key that a run now has into its setting."""
+    key = argument.partition("=")[0]
+    if key.startswith("+") and key.lstrip("+") in _ADDED_LATER:
+        log.warning(
+            f"warning: {key.lstrip('+')} is a key of carom's, so {argument} sets it. Leave out the +."
+        )
+        return argument.lstrip("+")
+    return argument
+
+
+def choices_of(keywords: Mapping[str, Any], sweeping: bool) -> list[list[str]]:
+    """For each key of a Python call, its overrides: one, or in a sweep one for each value of a list."""
+    choices = []
+    for key, value in _flattened(keywords):
+        listed = isinstance(value, list | tuple | range)
+        if listed and (key in _LIST_KEYS or key.startswith("sweep.")):
+            listed = any(isinstance(item, list | tuple) for item in value)
+        elif listed and not sweeping and key.lstrip("+").startswith((*OPTIONAL_KEYS, "arch.options.")):
+            listed = False
+        if listed and not (sweeping and value):
+            raise InputError(f"{key}={value!r} is not one value. To run each of several, add multirun=True.")
+        values = value if listed else [value]
+        choices.append([without_stale_plus(f"{key}={_written(key, each)}") for each in values])
+    return choices
+
+
+def _flattened(keywords: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in keywords.items():
+        if isinstance(value, Mapping) and prefix + name not in _NAME_COLLECTIONS:
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _written(key: str, value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if isinstance(value, Real):
+        return repr(int(value) if isinstance(value, Integral) else float(value))
+    if isinstance(value, str | os.PathLike):
+        text = os.fsdecode(value)
+        # Plain where it can be, so that listings read as commands do.
+        return text if text.isidentifier() and _parsed(f"key={text}") == text else quoted(text)
+    if key in _NAME_COLLECTIONS:
+        return quoted(json.dumps(value, ensure_ascii=False, default=str))
+    if isinstance(value, list | tuple | range):
+        return f"[{','.join(_written(key, item) for item in value)}]"
+    raise InputError(f"{key} takes text, a path, a number, True, False or None, not {value!r}.")
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+
+
+def _parsed(argument: str) -> object:
+    try:
+        return OverridesParser.create().parse_override(argument).value()
+    except HydraException:
+        return HydraException()

@@ -1,0 +1,54 @@
+"""Warning of keys that nothing reads. They do not stop a run, since people add some as tags."""
+
+import difflib
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+log = logging.getLogger(__name__)
+
+_COMMON = """
+    data_dir output_dir cache_dir cache_gb download dry_run seed arch.* tuning.* trainer.* sweep sweep.*
+    logger.name logger.project logger.entity logger.offline batch_size lr max_images
+"""
+# A section with a * refuses its own wrong keys.
+_RUN = """
+    dataset.* test_domain val_domain leave_one_out head_init template warmup.* analysis.* method.name
+    method.middles steps eval_every eval_images weight_decay optimizer.name optimizer.momentum scheduler.name
+    scheduler.warmup K delta_loss h bounces sample_size search hvp epsilon
+"""
+_TRANSFER = """
+    target epochs lambda h_score alignment match_tokens distillation weighting.name task.download task.root
+    task.only task.images task.builtin task.benchmark sources.others sources.paths sources.count
+    sources.epochs sources.lr sources.shared_init
+"""
+
+
+def warn_of_unused_keys(config: DictConfig) -> None:
+    values: Any = OmegaConf.to_container(config)
+    values.pop("hydra", None)
+    known = {*_COMMON.split(), *(_TRANSFER if "task" in values else _RUN).split()}
+    if "_target_" in values.get("method", {}):
+        known.add("method.*")
+    keys = list(_keys(values))
+    read = [key for key in keys if key in known or f"{key.partition('.')[0]}.*" in known]
+    for key in keys:
+        # A value may refer to it, as in lr=${base_rate}.
+        if key not in read and f"${{{key}}}" not in repr(values):
+            log.warning(f"warning: nothing reads the key {key}, so it has no effect.{_hint(key, read)}")
+
+
+def _keys(values: dict[Any, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in values.items():
+        yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [f"{prefix}{name}"]
+
+
+def _hint(key: str, keys: list[str]) -> str:
+    """The nearest key, which may lie in another section."""
+    by_spelling = {other.rpartition(".")[2]: other for other in keys} | {other: other for other in keys}
+    for spelling in (key, key.rpartition(".")[2]):
+        if nearest := difflib.get_close_matches(spelling, by_spelling, n=1):
+            return f" Did you mean {by_spelling[nearest[0]]}?"
+    return ""

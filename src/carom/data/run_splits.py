@@ -1,0 +1,73 @@
+"""The images that one run uses, checked and split, and what its files record of them."""
+
+from typing import Any
+
+from carom.data.findings import Findings
+from carom.data.scan import scan
+from carom.data.source import DataSource
+from carom.data.splits import Draw, partition
+from carom.errors import InputError
+
+
+class RunSplits:
+    """Reads a dataset and splits it. `selected_on` and `sampled` pair each domain with the images drawn
+    from it for the selection rules, and for the billiard's loss."""
+
+    def __init__(
+        self,
+        source: DataSource,
+        test_domain: str,
+        val_domain: str | None,
+        seed: int,
+        max_images: int | None,
+        eval_images: int | None,
+        sample_size: int | None,
+    ) -> None:
+        self.source, self.test_domain, self.val_domain = source, test_domain, val_domain
+        self.catalog = source.catalog()
+        whole = partition(self.catalog, test_domain, seed, max_images, val_domain)
+        scans = scan([(part.domain, part.used) for part in whole.domains], source.cache)
+        self.findings = Findings(self.catalog, scans)
+        if self.findings.unreadable and not source.skip_unreadable:
+            raise InputError(self.findings.refusal())
+        self.partition = whole.without({name: found.unreadable for name, found in scans.items()})
+        self.sampled = self.partition.fixed_sample(sample_size) if sample_size else []
+        self.selected_on = [
+            (part, part.choose(Draw.OUT_SUBSAMPLE, part.out_split, eval_images))
+            for part in self.partition.domains
+        ]
+
+    def notes(self) -> list[str]:
+        return [*self.catalog.notes, *self.findings.notes(self.test_domain)]
+
+    def summary(self) -> dict[str, Any]:
+        """The `data` of result.json."""
+        sampled = {part.index: len(indices) for part, indices in self.sampled}
+        differs = self.catalog.split_differs
+        return {
+            "fingerprint": self.catalog.fingerprint,
+            "content": self.findings.content,
+            "layout": self.catalog.layout,
+            "domainbed_split": None if differs is None else not differs,
+            "split_differs": list(differs or ()),
+            "notes": self.notes(),
+            "classes": list(self.catalog.classes),
+            "domains": {
+                part.domain.name: {
+                    "images": len(part.domain),
+                    "in": len(part.in_split),
+                    "out": len(part.out_split),
+                    "selected_on": len(out),
+                    "fixed_sample": sampled.get(part.index, 0),
+                    "skipped": self.findings.skipped(part.domain),
+                }
+                for part, out in self.selected_on
+            },
+        }
+
+    def record(self) -> dict[str, Any]:
+        """The summary, and the drawn images by their positions in their domains, for data.json."""
+        return self.summary() | {
+            name: {part.domain.name: indices.tolist() for part, indices in parts}
+            for name, parts in (("selected_on", self.selected_on), ("fixed_sample", self.sampled))
+        }

@@ -1,0 +1,27 @@
+"""The optimizer, and the schedule of its learning rate."""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from carom.engine.settings import Optimization
+
+
+def build_optimizer(parameters: Iterable[Tensor], lr: float, chosen: Optimization) -> torch.optim.Optimizer:
+    if chosen.optimizer == "sgd":
+        return torch.optim.SGD(
+            parameters, lr, momentum=chosen.momentum or 0, weight_decay=chosen.weight_decay
+        )
+    kind = torch.optim.AdamW if chosen.optimizer == "adamw" else torch.optim.Adam
+    return kind(parameters, lr, weight_decay=chosen.weight_decay)
+
+
+def rate_factor(step: int, steps: int, chosen: Optimization) -> float:
+    """The share of `lr` that a step takes. Steps count from 0, and none has a rate of zero."""
+    if step < (rising := round(chosen.warmup * steps)):
+        return (step + 1) / rising
+    progress = (step - rising) / max(1, steps - rising)
+    factors = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
+    return factors[chosen.scheduler]
