@@ -1,4 +1,4 @@
-"""From a run's folder to one file that describes itself."""
+"""Exporting a run's selected model as one file that describes itself."""
 
 import json
 from dataclasses import fields
@@ -8,17 +8,54 @@ from typing import Any
 import yaml
 
 from carom.errors import InputError
-from carom.models.exported import Model, find_weights, own_tensors, serialise
 from carom.models.settings import Architecture, Tuning
-from carom.models.tensors import SELECTED_FORMAT, read_tensors
 from carom.records.files import write_bytes
 from carom.records.folder import RunFolder
-from carom.records.result import Result
+from carom.records.result import Result, read_result
 from carom.records.selection import trained_on
+from carom.records.transfer import TransferFolder
 
 
-def export(folder: RunFolder, result: Result, rule: str, output: Path, weights: Path | None) -> None:
-    """Builds the model first, so that a file which could not be loaded is never written."""
+def export(
+    run: Path, output: Path | None = None, *, rule: str = "source_val", weights: Path | None = None
+) -> tuple[Path, Result]:
+    """Writes the model that `rule` selected, and returns the file's path and the run's result.
+
+    `output` is by default in the run's folder. `weights` are the backbone's, if their file has moved.
+    """
+    folder = _find_run(run)
+    output = output or folder.path / f"model-{rule}.safetensors"
+    if output.suffix != ".safetensors" or output.parent.resolve() == folder.selected(rule).parent.resolve():
+        raise InputError(
+            f"--output must end in .safetensors and lie outside the run's selected/, unlike {output}."
+        )
+    result = read_result(folder.result)
+    write_bytes(output, _model_file(folder, result, rule, weights))
+    return output, result
+
+
+def _find_run(path: Path) -> RunFolder:
+    """Finds the one finished run at or below `path`."""
+    path = path.parent if path.name == "result.json" else path
+    if not path.is_dir():
+        raise InputError(f"There is no folder {path}. Give a run's folder, as `carom train` prints it.")
+    runs = [found.parent for found in sorted(path.rglob("result.json"))]
+    if (transfer := TransferFolder(path)).result.is_file():
+        raise InputError(f"A transfer needs no export: {transfer.model} already has that format.")
+    if not runs:
+        raise InputError(f"{path} holds no finished run. Run its `carom train` command to the end first.")
+    if len(runs) > 1:
+        listing = "".join(f"\n  {run}" for run in runs[:10])
+        raise InputError(f"{path} holds {len(runs):,} runs. Give one of them, such as:{listing}")
+    return RunFolder(runs[0])
+
+
+def _model_file(folder: RunFolder, result: Result, rule: str, weights: Path | None) -> bytes:
+    """The exported file's content. The model is built first, so that the file is known to load."""
+    # Imported here, so that a bad argument is reported before torch loads.
+    from carom.models.exported import Model, find_weights, own_tensors, serialise
+    from carom.models.tensors import SELECTED_FORMAT, read_tensors
+
     settings, arch = result.settings, _architecture(folder)
     tuning = Tuning(settings["tuning"], settings.get("tuning.tokens"), settings.get("template"))
     digest = settings["arch.pretrained"] if isinstance(arch.pretrained, str) else None
@@ -36,7 +73,7 @@ def export(folder: RunFolder, result: Result, rule: str, output: Path, weights: 
     names = trained_on(rule, result.data["domains"], result.test_domain, result.val_domain)
     seen = json.loads(selected.get("trained_on", "null")) or {name: [] for name in names}
     run |= {"trained_on": seen, "settings": settings}
-    write_bytes(output, serialise(model, arch, model.classes, digest, run))
+    return serialise(model, arch, model.classes, digest, run)
 
 
 def _architecture(folder: RunFolder) -> Architecture:

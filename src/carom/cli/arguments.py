@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def user_path(text: str) -> Path:
-    """A shell leaves the tilde in --output=~/file alone."""
+    """Parses a path and expands its tilde, which a shell leaves alone in --output=~/file."""
     return Path(text).expanduser()
 
 

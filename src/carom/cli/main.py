@@ -23,6 +23,7 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command that the arguments name, and returns the exit status."""
     command, *rest = list(sys.argv[1:] if arguments is None else arguments) or [""]
     if command in ("-h", "--help"):
         print(_usage())
@@ -34,7 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"carom {version('carom')}")
         return 0
     if command not in COMMANDS:
-        print(f"error: there is no command {command!r}.\n\n" * bool(command) + _usage(), file=sys.stderr)
+        if command:
+            print(f"error: there is no command {command!r}.\n", file=sys.stderr)
+        print(_usage(), file=sys.stderr)
         return 2
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file's name need not be text that the terminal can show.

@@ -1,11 +1,11 @@
-"""`carom predict`."""
+"""`carom predict`: labels for images, as CSV."""
 
 import argparse
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from carom.api.predict import find_images
+from carom.api.predict import predict
 from carom.checks import PositiveInt, check
 from carom.cli.arguments import add_weights, user_path
 from carom.data.names import counted
@@ -19,24 +19,27 @@ def main(arguments: Sequence[str]) -> None:
     check("--batch-size", options.batch_size, PositiveInt)
     if options.output and options.output.suffix.lower() != ".csv":
         raise InputError(f"--output must end in .csv, and {options.output} does not.")
-    paths = [image for path in options.paths for image in find_images(path)]
-
-    from carom.api.predict import choose_device, predict
-    from carom.models.exported import load_model
-
-    device = choose_device(options.device)
-    model = load_model(options.model, weights=options.weights).to(device)
-    failed = 0
+    predictions = predict(
+        options.model,
+        options.paths,
+        device=options.device,
+        batch_size=options.batch_size,
+        weights=options.weights,
+    )
+    labelled = failed = 0
     with ExitStack() as stack:
         file = stack.enter_context(replacing(options.output)) if options.output else sys.stdout.buffer
         file.write(b"path,label,confidence,error\n")
-        for path, label, confidence, error in predict(model, paths, options.batch_size):
+        for path, label, confidence, error in predictions:
             # As ./-a.jpg, a name that starts like a formula is still a path.
             row = [f"./{path}" if path.lstrip()[:1] in "=+-@" else path, label, confidence, error]
             file.write(csv_text([row]).encode(errors="surrogateescape"))
-            failed += bool(error)
+            if error:
+                failed += 1
+            else:
+                labelled += 1
     if options.output:
-        print(f"Wrote {options.output}: {counted(len(paths) - failed, 'image')} labelled.")
+        print(f"Wrote {options.output}: {counted(labelled, 'image')} labelled.")
     if failed:
         raise InputError(f"{counted(failed, 'image')} could not be read. Their rows give the reasons.")
 

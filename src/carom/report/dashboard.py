@@ -87,6 +87,16 @@ def workspace(entity: str, project: str, name: str) -> workspaces.Workspace:
     )
 
 
+def outline(view: Any) -> str:
+    """Lists a workspace's panels, each with the keys that it reads."""
+    groups = ", ".join(key.name for key in view.runset_settings.groupby)
+    lines = [f"The view {view.name!r} of {view.entity}/{view.project}, with runs grouped by {groups}."]
+    for section in view.sections:
+        lines += ["", section.name]
+        lines += [f"  {getattr(p, 'title', 'Table')}: {', '.join(panel_keys(p))}" for p in section.panels]
+    return "\n".join(lines)
+
+
 def panel_keys(panel: Any) -> list[str]:
     """The logged keys that a panel reads."""
     if isinstance(panel, panels.LinePlot):

@@ -1,0 +1,139 @@
+"""Reporting stored runs as tables, as figures, or in DomainBed's format."""
+
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from carom.errors import InputError
+from carom.records.files import write_bytes
+from carom.report.analysis.specs import specs
+from carom.report.choose import RULES
+from carom.report.collect import Collection, collect
+from carom.report.compose import Report
+from carom.report.domainbed import write_runs
+from carom.report.gaps import gaps
+from carom.report.grouping import Section, sections
+from carom.report.transfer.comparisons import comparisons
+from carom.report.transfer.specs import specs_of
+
+_FORMAT_BY_SUFFIX = {
+    ".txt": "terminal",
+    ".md": "markdown",
+    ".tex": "latex",
+    ".csv": "csv",
+    ".html": "html",
+    ".htm": "html",
+}
+FORMATS = (*dict.fromkeys(_FORMAT_BY_SUFFIX.values()), "figures", "domainbed")
+
+
+class DomainBedFolder(NamedTuple):
+    """A folder in DomainBed's format, and how many of one dataset's and backbone's runs went into it."""
+
+    path: Path
+    dataset: str
+    backbone: str
+    written: int
+    runs: int
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    """What `report` made: text, figures or folders, by its format. `problems` names what it left out."""
+
+    problems: list[str]
+    text: str | None = None
+    figures: list[Path] = field(default_factory=list)
+    folders: list[DomainBedFolder] = field(default_factory=list)
+
+
+def report(
+    folders: Sequence[Path],
+    output: Path | None = None,
+    *,
+    form: str | None = None,
+    rules: Sequence[str] | None = None,
+    by: Sequence[str] = (),
+    domainbed_error: bool = False,
+) -> ReportResult:
+    """Reports the runs under `folders`, and writes the report to `output` if there is one.
+
+    `form` is one of `FORMATS`, by default the one that `output` ends in. `rules` limits the selection
+    rules that are shown. Each value of a setting named in `by` gets its own row.
+    """
+    form = form or _format_of(output)
+    found = collect(folders)
+    grouped = sections(found.runs, list(dict.fromkeys(by)))
+    problems = [*found.problems, *(gap for section in grouped for gap in gaps(section))]
+    if form == "domainbed":
+        return ReportResult(problems, folders=_write_domainbed(grouped, output))
+    if form == "figures":
+        return ReportResult(problems, figures=_write_figures(found, output))
+    shown = [rule for rule in RULES if rule in (rules or RULES)]
+    content = Report(grouped, problems, shown, domainbed_error, found.measurements, found.transfers)
+    # Imported by name, since HTML loads matplotlib.
+    text = import_module(f"carom.report.formats.{form}").render(content)
+    if output is not None:
+        write_bytes(output, text.encode(errors="backslashreplace"))
+    return ReportResult(problems, text=text)
+
+
+def _format_of(output: Path | None) -> str:
+    if output is None:
+        return "terminal"
+    if form := _FORMAT_BY_SUFFIX.get(output.suffix.lower()):
+        return form
+    raise InputError(
+        f"{output} does not end in one of {', '.join(_FORMAT_BY_SUFFIX)}. Name its format with --format."
+    )
+
+
+def _write_figures(found: Collection, output: Path | None) -> list[Path]:
+    if output is None:
+        raise InputError("--format figures needs --output with a folder.")
+    of_transfers = [spec for each in comparisons(found.transfers) for spec in specs_of(each).values()]
+    if not (drawn := [*specs(found.measurements), *of_transfers]):
+        raise InputError(
+            "These folders hold nothing to draw. Run `carom analyze` first, or `carom transfer` with a "
+            "named sweep."
+        )
+    from carom.report.saving import save_figures
+
+    return save_figures(drawn, output)
+
+
+def _write_domainbed(grouped: Sequence[Section], output: Path | None) -> list[DomainBedFolder]:
+    """Writes the runs in DomainBed's format, with a folder for each backbone and copy of a dataset."""
+    if not grouped:
+        raise InputError(
+            "These folders hold no finished run of `carom train`, and DomainBed's format has no other."
+        )
+    if output is None or (output.exists() and (not output.is_dir() or any(output.iterdir()))):
+        raise InputError("--format domainbed needs --output with a new or empty folder.")
+    places = []
+    for number, section in enumerate(grouped, 1):
+        copies: Counter[str] = Counter()
+        for dataset in section.datasets:
+            copies[dataset.name] += 1
+            places.append((f"backbone{number}-data{copies[dataset.name]}", section, dataset))
+    # DomainBed merges all that lies in one folder.
+    apart = len({name for name, *_ in places}) > 1
+    output.mkdir(parents=True, exist_ok=True)
+    made = []
+    with tempfile.TemporaryDirectory(prefix=".", dir=output) as draft:
+        for name, section, dataset in places:
+            inner = Path(name if apart else "")
+            count = sum(
+                write_runs(draft / inner, runs, label, section.title) for label, runs in dataset.rows.items()
+            )
+            made.append(
+                DomainBedFolder(output / inner, dataset.title, section.title, count, len(dataset.runs))
+            )
+        for folder in Path(draft).iterdir():
+            shutil.move(folder, output)
+    return made
