@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from wcwidth import wcswidth
+
 from carom.data.benchmarks import Benchmark
 from carom.data.catalog import Catalog
 from carom.data.findings import Findings
 from carom.data.names import counted
+from carom.report.document import visible
+from carom.report.formats.terminal import table
 
 _SHOWN = 20
 _WIDTH = 110
+_GAP = 2
 
 
 def describe_counts(catalog: Catalog, benchmark: Benchmark | None) -> str:
@@ -41,19 +46,17 @@ def describe_counts(catalog: Catalog, benchmark: Benchmark | None) -> str:
             f"{counted(len(catalog.classes), 'class')}",
             f"Layout: {catalog.layout} ({catalog.found})",
             "",
-            _table(rows),
+            _wrapped_table(rows),
         ]
     )
 
 
 def describe_findings(findings: Findings, everything: bool) -> str:
     def section(title: str, lines: Sequence[str]) -> list[str]:
-        shown = lines if everything else lines[:_SHOWN]
-        rest = [f"and {len(lines) - len(shown):,} more, which --all lists"] * (len(lines) > len(shown))
-        return [
-            f"{title}: {f'{len(lines):,}' if lines else 'none'}",
-            *(f"  {line}" for line in [*shown, *rest]),
-        ]
+        shown = list(lines if everything else lines[:_SHOWN])
+        if more := len(lines) - len(shown):
+            shown.append(f"and {more:,} more, which --all lists")
+        return [f"{title}: {f'{len(lines):,}' if lines else 'none'}", *(f"  {line}" for line in shown)]
 
     catalog = findings.catalog
     duplicates = [" = ".join(findings.describe(*sample) for sample in group) for group in findings.duplicates]
@@ -74,17 +77,12 @@ def describe_findings(findings: Findings, everything: bool) -> str:
     return "\n".join(lines)
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    """Many domains continue in further blocks, each with the classes' names."""
-    margin, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    blocks: list[list[int]] = [[]]
-    for column, width in enumerate(widths):
-        if blocks[-1] and margin + sum(widths[other] + 2 for other in blocks[-1]) + width + 2 > _WIDTH:
-            blocks.append([])
+def _wrapped_table(rows: Sequence[Sequence[str]]) -> str:
+    """Lays out a table in as many blocks as its width needs, each with the first column."""
+    widths = [max(wcswidth(visible(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    blocks = [[0]]
+    for column in range(1, len(widths)):
+        if len(blocks[-1]) > 1 and sum(widths[c] + _GAP for c in blocks[-1]) + widths[column] > _WIDTH:
+            blocks.append([0])
         blocks[-1].append(column)
-    return "\n\n".join(
-        "\n".join(
-            "  ".join([row[0].ljust(margin), *(row[c + 1].rjust(widths[c]) for c in block)]) for row in rows
-        )
-        for block in blocks
-    )
+    return "\n\n".join(table([[row[c] for c in block] for row in rows], _GAP) for block in blocks)

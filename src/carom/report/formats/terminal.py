@@ -1,8 +1,9 @@
 """Plain text."""
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from tabulate import DataRow, TableFormat, tabulate
 from wcwidth import wcswidth
 
 from carom.report.compose import Report, compose
@@ -28,16 +29,22 @@ def _block(block: Block) -> str:
         case Bullets(items):
             return "\n".join(f"- {visible(item)}" for item in items)
         case Table(rows):
-            return table([list(map(visible, row)) for row in rows])
+            return table(rows)
     return ""
 
 
-def table(rows: list[list[str]]) -> str:
-    widths = [max(map(wcswidth, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for name, *cells in rows:
-        padded = [
-            " " * (width - wcswidth(cell)) + cell for cell, width in zip(cells, widths[1:], strict=True)
-        ]
-        lines.append("   ".join([name + " " * (widths[0] - wcswidth(name)), *padded]).rstrip())
-    return "\n".join(lines)
+def table(rows: Sequence[Sequence[str]], gap: int = 3) -> str:
+    """Aligns rows of text in columns that are `gap` spaces apart: the first to the left, others right."""
+    line = DataRow("", " " * gap, "")
+    plain = TableFormat(
+        None, None, None, None, headerrow=line, datarow=line, padding=0, with_header_hide=None
+    )
+    # The header goes in as an ordinary row, since tabulate would widen its cells.
+    return tabulate(
+        [list(map(visible, row)) for row in rows],
+        tablefmt=plain,
+        stralign="right",
+        colalign=["left"],
+        disable_numparse=True,
+        preserve_whitespace=True,
+    )
