@@ -1,22 +1,57 @@
-"""From any layout's entries to a catalog. Order and labels are decided here, so layouts cannot differ."""
+"""Building a catalog from any layout's entries.
+
+Order and labels are decided here, so layouts cannot differ.
+"""
 
 import sys
+from array import array
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, pairwise
+from typing import Any
 
 from carom.data.benchmarks import Benchmark
 from carom.data.catalog import Catalog, Domain
 from carom.data.labels import LabelMap, class_faults, label_map
 from carom.data.layouts.layout import Entry, Layout
 from carom.data.names import composed, counted, some
-from carom.data.packed import PackedStrings
 from carom.data.published import class_differences, split_differences
 from carom.data.store import Files, Store
 from carom.progress import progress_bar
 
 # A fifth of a domain is kept for validation.
 LEAST_IMAGES = 5
+
+
+class PackedStrings(Sequence[str]):
+    """A sequence of strings in one buffer, at half a list's size.
+
+    Forked workers share it, where reading a list's strings would copy their pages.
+    """
+
+    def __init__(self, strings: Iterable[str] = ()) -> None:
+        self._buffer = bytearray()
+        self._bounds = array("q", [0])
+        for string in strings:
+            self.append(string)
+
+    def append(self, string: str) -> None:
+        # A file name that is not UTF-8 reaches Python with surrogates in it.
+        self._buffer += string.encode(errors="surrogatepass")
+        self._bounds.append(len(self._buffer))
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        place = range(len(self))[index]
+        if isinstance(place, range):
+            return [self[number] for number in place]
+        return self._buffer[self._bounds[place] : self._bounds[place + 1]].decode(errors="surrogatepass")
+
+    def __iter__(self) -> Iterator[str]:
+        buffer = self._buffer
+        return (buffer[start:end].decode(errors="surrogatepass") for start, end in pairwise(self._bounds))
 
 
 class _Listing:
@@ -38,7 +73,10 @@ def assemble(
     uneven_classes: bool,
     benchmark: Benchmark | None,
 ) -> Catalog:
-    """`domains` gives each wanted domain's names in the layout."""
+    """Lists, labels and orders a layout's images, and notes what is odd about them.
+
+    `domains` gives each wanted domain's names in the layout.
+    """
     listings = {}
     with progress_bar("listing", "domains", len(domains), brief=True) as bar:
         for name, spellings in domains.items():
@@ -68,7 +106,7 @@ def assemble(
 
 
 def _ordered(domain: str, listing: _Listing, labelling: LabelMap, store: Store, notes: list[str]) -> Domain:
-    """DomainBed's order: by class, then by folder below the class's, then by file name."""
+    """Builds a domain in DomainBed's order: by class, then by folder below the class's, then by file name."""
     label_of = labelling.labels[domain]
     groups: dict[int, list[int]] = {}
     for index, kind in enumerate(listing.kinds):

@@ -18,9 +18,10 @@ _PROBES = 32
 
 @dataclass(frozen=True)
 class Domain:
-    """Samples in DomainBed's order. `keys` name them, as class/file, whatever the layout; `open` gives RGB.
+    """One domain's samples, in DomainBed's order.
 
-    `files` is None for images that are drawn on demand.
+    `keys` name them, as class/file, whatever the layout; `open` gives RGB. `files` is None for images that
+    are drawn on demand.
     """
 
     name: str
@@ -45,10 +46,11 @@ class Domain:
 
 @dataclass(frozen=True)
 class Catalog:
-    """A domain's position is its DomainBed index.
+    """A dataset's classes and domains.
 
-    `notes` are oddities that the user should hear of, and `faults` forbid training. `split_differs` gives
-    the reasons why a benchmark's splits are not DomainBed's; it is None for other data.
+    A domain's position is its DomainBed index. `notes` are oddities that the user should hear of, and
+    `faults` forbid training. `split_differs` gives the reasons why a benchmark's splits are not DomainBed's;
+    it is None for other data.
     """
 
     classes: tuple[str, ...]
@@ -66,6 +68,8 @@ class Catalog:
         digest = hashlib.sha256(f"[{json.dumps(self.classes)}, [".encode())
         for place, domain in enumerate(self.domains):
             listing = json.dumps([domain.name, list(domain.keys), list(domain.labels), domain.probe()])
-            digest.update((", " * bool(place) + listing).encode())
+            if place:
+                digest.update(b", ")
+            digest.update(listing.encode())
         digest.update(b"]]")
         return digest.hexdigest()[:16]

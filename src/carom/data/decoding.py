@@ -36,6 +36,7 @@ class Unreadable(Exception):
 
 
 def decode(data: bytes) -> Image.Image:
+    """Decodes an image, or what is left of a damaged one."""
     try:
         return decode_intact(data)
     except Unreadable:
@@ -43,7 +44,10 @@ def decode(data: bytes) -> Image.Image:
 
 
 def decode_intact(data: bytes, draft: bool = False) -> Image.Image:
-    """With `draft`, a JPEG is read to its end but comes out small: enough to know that it is whole."""
+    """Decodes an image, and raises Unreadable if it is damaged.
+
+    With `draft`, a JPEG is read to its end but comes out small: enough to know that it is whole.
+    """
     try:
         image = _opened(data)
         if draft:
@@ -63,7 +67,10 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def salvage(data: bytes) -> Image.Image:
-    """What there is of a damaged file, as DomainBed reads it. Meanwhile `decode_intact` forgives too."""
+    """Decodes what there is of a damaged file, as DomainBed does.
+
+    While it runs, `decode_intact` accepts damaged files too.
+    """
     with _SALVAGING, _forgiving():
         image = decode_intact(data)
     if image.getcolors(1):
@@ -114,7 +121,10 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow would clip 16-bit grey at 255, which turns nearly every pixel white."""
+    """Scales an integer or float image to 8-bit grey.
+
+    Pillow would clip 16-bit grey at 255, which turns nearly every pixel white.
+    """
     values = np.asarray(image)
     if image.mode == "F":
         values = np.nan_to_num(values)

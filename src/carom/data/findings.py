@@ -29,7 +29,7 @@ class Findings:
 
     @cached_property
     def unreadable(self) -> list[str]:
-        """`file: reason` for each."""
+        """A line `file: reason` for each unreadable image."""
         return [
             f"{self.describe(name, index)}: {reason}"
             for name, found in self.scans.items()
@@ -78,7 +78,7 @@ class Findings:
         )
 
     def notes(self, target: str) -> list[str]:
-        """What a run that holds out `target` should say."""
+        """The warnings for a run that holds out `target`."""
         notes = [
             f"{doing} {counted(len(files), noun)}: {some(files, 3)}."
             for doing, noun, files in (

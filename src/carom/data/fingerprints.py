@@ -1,4 +1,4 @@
-"""A few images' hashes, by which a model's file tells what it was trained on, whatever that is called now."""
+"""Fingerprints: a few images' hashes, by which a model's file tells what it was trained on."""
 
 from collections.abc import Collection, Sequence
 
@@ -11,7 +11,7 @@ _SAME_DATA = 0.1
 
 
 def hashes(digests: NDArray[np.void]) -> set[str]:
-    """Images that were not read, or are drawn on demand, have none."""
+    """The images' short hashes. Images that were not read, or are drawn on demand, have none."""
     return {digest.tobytes()[:8].hex() for digest in digests} - {"0" * 16}
 
 
@@ -23,5 +23,5 @@ def fingerprint_images(digests: NDArray[np.void]) -> list[str]:
 
 
 def overlaps(fingerprint: Sequence[str], images: Collection[str]) -> bool:
-    """Whether a tenth or more of what was traced is among the images."""
+    """Whether a tenth or more of the fingerprint's hashes are among the images."""
     return sum(each in images for each in fingerprint) >= max(1, _SAME_DATA * len(fingerprint))

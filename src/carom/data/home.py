@@ -8,7 +8,10 @@ from carom.data.names import spelling_key
 
 
 def find_benchmark(name: str, data_dir: Path) -> Path | None:
-    """DomainBed's own folder comes first. An empty folder does not count."""
+    """Returns a benchmark's folder in `data_dir`, or None.
+
+    DomainBed's own folder comes first. An empty folder does not count.
+    """
     if not data_dir.is_dir():
         return None
     benchmark = BENCHMARKS[name]

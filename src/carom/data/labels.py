@@ -17,7 +17,10 @@ _NO_VALUE = re.compile(r"NaN|nan|-?inf|NA|<NA>|N/A|n/a|NULL|\\N|#N/A|#[A-Z/0]+[!
 
 @dataclass(frozen=True)
 class LabelMap:
-    """`labels` gives, for each domain, the label of each class name that was found there."""
+    """The classes of a dataset.
+
+    `labels` gives, for each domain, the label of each class name that was found there.
+    """
 
     classes: tuple[str, ...]
     labels: dict[str, dict[str, int]]
@@ -27,7 +30,7 @@ class LabelMap:
 def label_map(
     found: Mapping[str, Counter[str]], class_map: Mapping[str, str], benchmark: Benchmark | None
 ) -> LabelMap:
-    """Labels number the sorted classes of all domains together, so a class that one lacks shifts none."""
+    """Numbers the sorted classes of all domains together, so that a class that one lacks shifts no label."""
     aliases = {spelling_key(old): new for old, new in (benchmark.class_aliases if benchmark else {}).items()}
     mapping = {spelling_key(old): old for old in class_map}
     unused = set(class_map)
@@ -73,6 +76,7 @@ def is_missing_value(name: str) -> bool:
 
 
 def class_faults(labelling: LabelMap, published: Sequence[str], uneven: bool) -> list[str]:
+    """Returns the reasons, if any, why the domains' classes cannot be trained on."""
     classes = labelling.classes
     present = {
         domain: {classes[label] for label in labels.values()} for domain, labels in labelling.labels.items()

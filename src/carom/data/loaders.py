@@ -23,17 +23,17 @@ Batch = tuple[Tensor, Tensor]
 
 
 class Loading(NamedTuple):
-    """`pinned` batches can be copied to a GPU while it works on the one before."""
+    """How batches are loaded. `pinned` batches can be copied to a GPU while it works on the one before."""
 
     workers: int = 0
     pinned: bool = False
 
 
 class TrainingBatches(Dataset[Batch | InputError]):
-    """Each step draws `per_domain` images from every source's in split, with DomainBed's augmentation.
+    """Augmented batches, each with `per_domain` images of every source's in split, as in DomainBed.
 
-    A batch depends on the seed and the step alone. So all methods see the same batches, with any number
-    of workers, and a resumed run needs no generator's state.
+    A batch depends on the seed and the step alone. So all methods see the same batches, with any number of
+    workers, and a resumed run needs no generator's state.
     """
 
     def __init__(self, sources: Sequence[SplitDomain], per_domain: int, image_size: int, flip: bool) -> None:
@@ -67,7 +67,10 @@ class TrainingBatches(Dataset[Batch | InputError]):
             return error
 
     def starting_at(self, step: int, loading: Loading, stride: int = 1) -> Generator[Batch, None, None]:
-        """Workers are processes, since the augmentation draws from torch's global generator."""
+        """Yields batches without end, from a step on.
+
+        Workers are processes, since the augmentation draws from torch's global generator.
+        """
         numbers = itertools.count(step, stride)
         # The platform's own way to start them. Inside joblib's processes the default is one that cannot.
         start = multiprocessing.get_all_start_methods()[0] if loading.workers else None
@@ -87,7 +90,10 @@ class TrainingBatches(Dataset[Batch | InputError]):
 
 
 class FixedBatches:
-    """The same images every time, squashed to a square. With `keep`, they stay in memory once read."""
+    """Batches of the same images every time, squashed to a square.
+
+    With `keep`, they stay in memory once read.
+    """
 
     def __init__(
         self,
@@ -113,13 +119,13 @@ class FixedBatches:
         return [domain.labels[index] for domain, indices in self.parts for index in indices.tolist()]
 
     def part(self, which: slice) -> "FixedBatches":
-        """The same for a run of consecutive images."""
+        """The batches of a run of consecutive images."""
         if (which.start, which.stop) == (0, self.images):
             return self
         return self._only(range(which.start, which.stop), self.keep)
 
     def images_at(self, places: Sequence[int]) -> Iterator[Tensor]:
-        """Batches of the images at some rising places."""
+        """Batches of the images at these ascending positions."""
         if (kept := self._kept) is None:
             yield from (images for images, _ in self._only(places, keep=False))
             return
@@ -158,7 +164,10 @@ class FixedBatches:
             yield (images.pin_memory(), labels.pin_memory()) if self.loading.pinned else (images, labels)
 
     def _read_ahead(self, numbers: range) -> Iterator[Batch]:
-        """In threads. A process forked in mid-run can inherit a lock that gloo's thread holds, and hang."""
+        """Reads batches ahead, in threads.
+
+        A process forked in mid-run can inherit a lock that gloo's thread holds, and hang.
+        """
         ahead: deque[Future[Batch]] = deque()
         with ThreadPoolExecutor(self.loading.workers) as pool:
             for number in numbers:

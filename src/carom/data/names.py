@@ -13,7 +13,7 @@ SPLITS = frozenset(
 
 @lru_cache(maxsize=65536)
 def spelling_key(name: str) -> str:
-    """Equal for names that differ only in case, spaces, underscores, Unicode form or a hyphen in a word.
+    """A key that ignores a name's case, spaces, underscores, Unicode form and hyphens within a word.
 
     Signs and the gaps between digits count: -1 is not 1, B- is not B, and 1_2 is not 12.
     """
@@ -23,7 +23,10 @@ def spelling_key(name: str) -> str:
 
 
 def composed(name: str) -> str:
-    """macOS stores an accent apart from its letter, which would change how a name sorts."""
+    """A name in Unicode's composed form.
+
+    macOS stores an accent apart from its letter, which would change how a name sorts.
+    """
     return name if name.isascii() else unicodedata.normalize("NFC", name)
 
 

@@ -14,14 +14,17 @@ _RENAMED = re.compile(r"/(row-\d{8}|(train|crossval|test|full)_imgs_\d+)(\.\w+)?
 
 def class_differences(classes: Sequence[str], benchmark: Benchmark) -> list[str]:
     extra, absent = sorted({*classes} - {*benchmark.classes}), sorted({*benchmark.classes} - {*classes})
-    parts = [f"lacks {some(absent, 5)}"] * bool(absent) + [f"adds {some(extra, 5)}"] * bool(extra)
+    parts = [f"{verb} {some(names, 5)}" for verb, names in (("lacks", absent), ("adds", extra)) if names]
     if not parts:
         return []
     return [f"Of {benchmark.title}'s {len(benchmark.classes)} classes, this copy {'; it '.join(parts)}."]
 
 
 def split_differences(domains: Sequence[Domain], classes: Sequence[str], benchmark: Benchmark) -> list[str]:
-    """A split depends on a domain's index, on its count, and on the order of its class and file names."""
+    """The reasons why this copy's splits are not DomainBed's.
+
+    A split depends on a domain's index, on its count, and on the order of its class and file names.
+    """
     reasons = []
     counts = {domain.name: len(domain) for domain in domains}
     if list(counts) != list(benchmark.images)[: len(counts)]:

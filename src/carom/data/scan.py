@@ -1,4 +1,4 @@
-"""Decoding images once, to name the unreadable ones before training and to learn each one's content."""
+"""Scanning a dataset: each image is decoded once, to find the unreadable ones and to hash the others."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from carom.data.cache.folder import Cache
-from carom.data.cache.scans import ScanCache, signature
+from carom.data.cache.scans import ScanCache, file_signature
 from carom.data.catalog import Domain
 from carom.data.decoding import Unreadable, decode_intact, salvage
 from carom.data.splits import Indices
@@ -40,7 +40,10 @@ class Scan:
 
 
 def scan(parts: Sequence[tuple[Domain, Indices]], cache: Cache) -> dict[str, Scan]:
-    """A file that was readable and has not changed costs one stat. The others are tried every time."""
+    """Checks and hashes the given images of each domain.
+
+    A file that was readable and has not changed costs one stat. The others are tried every time.
+    """
     scans = {domain.name: Scan(np.zeros(len(domain), "V16")) for domain, _ in parts}
     stored = [(domain.files, indices, scans[domain.name]) for domain, indices in parts if domain.files]
     if not stored:
@@ -70,7 +73,7 @@ def _scan_chunk(
     for index in chunk:
         try:
             place = files.places[index]
-            signatures[index] = signature(place, files.store.stamp(place))
+            signatures[index] = file_signature(place, files.store.stamp(place))
         except Unreadable as error:
             findings.unreadable[index] = str(error)
     verdicts = dict(zip(signatures, scan_cache.look_up(list(signatures.values())), strict=True))
@@ -86,8 +89,9 @@ def _scan_chunk(
             findings.unreadable[index] = str(error)
     for index, known in verdicts.items():
         if known:
-            findings.digests[index] = known[0]
-            findings.damaged += [index] * known[1]
+            findings.digests[index], damaged = known
+            if damaged:
+                findings.damaged.append(index)
 
 
 def _digest_if_intact(files: Files, index: int) -> bytes | None:
@@ -104,5 +108,5 @@ def _digest_if_salvaged(files: Files, index: int) -> bytes:
 
 
 def usable_cores() -> int:
-    """A scheduler may allow fewer than the machine has."""
+    """The number of cores that this process may use, which a scheduler may have limited."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

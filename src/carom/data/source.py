@@ -20,7 +20,10 @@ from carom.errors import InputError
 
 @dataclass(frozen=True)
 class DataSource:
-    """`domains` are those to use, in order; None takes the benchmark's, or all. `aliases` map to them."""
+    """A dataset's config, from which its catalog is read.
+
+    `domains` are those to use, in order; None takes the benchmark's, or all. `aliases` map to them.
+    """
 
     name: str
     root: str | None = None
@@ -54,14 +57,14 @@ class DataSource:
         return BENCHMARKS[self.benchmark] if self.benchmark else None
 
     def domain_names(self) -> list[str]:
-        """A benchmark's are known before it is downloaded."""
+        """The domains' names. A benchmark's are known before it is downloaded."""
         if self.builtin:
             return list(digits.DOMAINS)
         return self._wanted() if self.published else self.found_domains
 
     @cached_property
     def found_domains(self) -> list[str]:
-        """Checks that the domains are there. A tree's images are not listed for it."""
+        """The domains' names, after checking that they are there. A tree's images are not listed for it."""
         return list(digits.DOMAINS if self.builtin else self._choose_domains(self._discover()))
 
     def resolve_domain(self, spelling: str) -> str:

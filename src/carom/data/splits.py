@@ -1,4 +1,4 @@
-"""DomainBed's split of a domain into its in and out parts."""
+"""DomainBed's in and out splits, their partition into sources and target, and the seeded draws from them."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -40,6 +40,8 @@ class Draw(IntEnum):
 
 @dataclass(frozen=True)
 class SplitDomain:
+    """A domain with its in and out splits."""
+
     domain: Domain
     index: int
     seed: int
@@ -47,7 +49,10 @@ class SplitDomain:
     out_split: Indices
 
     def random(self, draw: Draw, step: int = 0) -> np.random.RandomState:
-        """NumPy's legacy generator, the only one whose streams are promised to outlast its versions."""
+        """The generator for one kind of draw at one step.
+
+        It is NumPy's legacy one, whose streams alone are promised to outlast its versions.
+        """
         return np.random.RandomState([self.seed, self.index, draw, step])
 
     def choose(self, draw: Draw, indices: Indices, count: int | None) -> Indices:
@@ -71,7 +76,10 @@ class SplitDomain:
 
 @dataclass(frozen=True)
 class Partition:
-    """Nothing drawn from a source depends on the target or on `val`, a second held-out domain."""
+    """A run's domains: its sources, its target, and perhaps `val`, a second held-out domain.
+
+    Nothing drawn from a source depends on the target or on `val`.
+    """
 
     sources: tuple[SplitDomain, ...]
     target: SplitDomain

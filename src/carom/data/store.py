@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 2**30
 
 
 class Store:
-    """Ordinary files. A place is a path from `base`, or an absolute one."""
+    """Reads images from ordinary files. A place is a path from `base`, or an absolute one."""
 
     def __init__(self, base: Path) -> None:
         self.base = base.absolute()
@@ -29,7 +29,10 @@ class Store:
         """Does any long work that reading needs, before threads or workers would each start on it."""
 
     def stamp(self, place: str) -> str:
-        """Changes whenever the bytes may have. The change time cannot be set back, as the other time can."""
+        """A text that changes whenever the file's bytes may have.
+
+        It includes the change time, which cannot be set back as the modification time can.
+        """
         status = self._status(place)
         return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 

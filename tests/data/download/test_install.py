@@ -275,3 +275,11 @@ def test_a_folder_made_ready_for_the_dataset_is_filled(data, placeholders):
     write(Path(), {"pacs.zip": zipped(tree(PACS))} | {f"data/PACS/{k}": v for k, v in placeholders.items()})
     assert data("download", "pacs", "--from", "pacs.zip").code == 0
     assert files_in("data/PACS") == tree(PACS) | placeholders
+
+
+@pytest.mark.parametrize("compression", ["", "gz", "bz2", "xz"])
+def test_a_tar_is_told_by_its_content_even_if_it_ends_in_a_zip(data, compression):
+    write(Path("source"), tree(VLCS) | {"notes.zip": zipped({"notes": b"x"})})
+    with tarfile.open("archive", f"w:{compression}") as bundle:
+        bundle.add("source", "VLCS")
+    assert_installed(data("download", "vlcs", "--from", "archive"), "VLCS", VLCS)

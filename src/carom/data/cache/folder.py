@@ -1,4 +1,4 @@
-"""carom's own folder for what can be made again. Any part of it may be deleted at any time."""
+"""The cache folder, with atomic writes and checksummed reads. Any part of it may be deleted at any time."""
 
 import logging
 import os
@@ -18,7 +18,10 @@ log = logging.getLogger(__name__)
 
 
 class Cache:
-    """Files appear whole, by a rename, and never change. So it needs no locks, which NFS may not honour."""
+    """A folder of files that can be made again.
+
+    Files appear whole, by a rename, and never change. So it needs no locks, which NFS may not honour.
+    """
 
     def __init__(self, folder: str | None = None) -> None:
         self.folder = Path(folder or os.environ.get("CAROM_CACHE") or user_cache_path("carom")).expanduser()
@@ -27,7 +30,10 @@ class Cache:
 
     @contextmanager
     def writing(self, path: Path, durable: bool = False) -> Iterator[BinaryIO]:
-        """A file must be `durable` unless its reader can tell what a power cut leaves of it."""
+        """Opens a file that appears at `path` only once it is complete.
+
+        A file must be `durable` unless its reader can tell what a power cut leaves of it.
+        """
         self._drafts.mkdir(parents=True, exist_ok=True)
         draft = self._drafts / uuid.uuid4().hex
         try:
@@ -42,7 +48,7 @@ class Cache:
             draft.unlink(missing_ok=True)
 
     def fetch(self, path: Path) -> bytes | None:
-        """What was offered, unless it is gone or no longer matches its checksum."""
+        """Reads what `offer` stored. Returns None if it is gone or no longer matches its checksum."""
         try:
             stored = path.read_bytes()
         except OSError:
@@ -51,7 +57,10 @@ class Cache:
         return content if content and stored[-4:] == _checksum(content) else None
 
     def offer(self, path: Path, content: bytes) -> bool:
-        """Whether it was stored. A cache that is full or read-only costs time, and never a run."""
+        """Stores content with its checksum, and returns whether that worked.
+
+        A cache that is full or read-only costs time, and never a run.
+        """
         try:
             with self.writing(path) as file:
                 file.write(content + _checksum(content))
@@ -66,7 +75,7 @@ class Cache:
         return True
 
     def sweep_drafts(self) -> None:
-        """Removes what killed processes left."""
+        """Removes the unfinished files that killed processes left."""
         with suppress(OSError):
             for draft in self._drafts.iterdir():
                 if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER:

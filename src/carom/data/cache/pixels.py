@@ -24,12 +24,15 @@ log = logging.getLogger(__name__)
 
 
 def squash(image: Image, size: int) -> NDArray[np.uint8]:
-    """(size, size, 3), as DomainBed resizes an image for evaluation."""
+    """Resizes an image to (size, size, 3), as DomainBed does for evaluation."""
     return np.asarray(image.resize((size, size), Resampling.BILINEAR))
 
 
 class PixelCache:
-    """A file for each image, named by its content, so every seed, sweep and copy of a dataset shares it."""
+    """A cache of resized images on disk.
+
+    Each file is named by its image's content, so every seed, sweep and copy of a dataset shares it.
+    """
 
     def __init__(self, cache: Cache, image_size: int, scans: Mapping[str, Scan], limit_bytes: float) -> None:
         self.image_size = image_size
@@ -44,15 +47,19 @@ class PixelCache:
         parts = [(domain, indices) for domain, indices in parts if domain.files]
         if not parts or not self._limit:
             return
-        room = min(self._limit - self._bytes_held(), self._bytes_free() - _LEAVE_FREE)
-        spare, refused = max(0, int(room // _file_bytes(self.image_size))), 0
+        free_bytes = min(self._limit - self._bytes_held(), self._bytes_free() - _LEAVE_FREE)
+        spare, refused = max(0, int(free_bytes // _file_bytes(self.image_size))), 0
         for domain, indices in parts:
             for index in indices.tolist():
                 # One that is there is admitted too, in case it proves damaged.
                 held = os.path.exists(self._path(self._scans[domain.name].digests[index].tobytes()))
                 self._admitted[domain.name][index] = held or spare > 0
-                refused += not held and spare <= 0
-                spare -= not held
+                if held:
+                    continue
+                if spare > 0:
+                    spare -= 1
+                else:
+                    refused += 1
         if refused:
             log.warning(
                 f"The cache has no room for {refused:,} images, which are decoded anew for each pass. Raise "

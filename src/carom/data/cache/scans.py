@@ -1,4 +1,4 @@
-"""The scan's memory: the digest of each readable file, by its place, size and times."""
+"""The scan cache: the digest of each readable file, by its place, size and times."""
 
 import hashlib
 import os
@@ -19,13 +19,16 @@ _SAVE_EVERY_SECONDS = 10
 _MOST_SEGMENTS = 32
 
 
-def signature(place: str, stamp: str) -> int:
+def file_signature(place: str, stamp: str) -> int:
     text = f"{place}\0{stamp}".encode(errors="surrogatepass")
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest())
 
 
 class ScanCache:
-    """A folder of segments for each dataset. A process only adds its own, so jobs may scan side by side."""
+    """One dataset's cached scan results, as a folder of segments.
+
+    A process only adds its own, so jobs may scan side by side.
+    """
 
     def __init__(self, cache: Cache, dataset: Path) -> None:
         self._cache = cache

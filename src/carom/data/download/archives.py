@@ -1,6 +1,5 @@
 """Unpacking zip and tar archives into plain files, all of them inside one folder."""
 
-import bz2
 import gzip
 import lzma
 import shutil
@@ -13,34 +12,35 @@ from typing import IO, Any
 
 from tqdm.utils import CallbackIOWrapper
 
-from carom.data.download.transfer import require_room
+from carom.data.download.transfer import require_disk_space
 from carom.errors import InputError
 from carom.progress import byte_bar
 
 MAX_MEMBERS = 5_000_000
 
-_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
 
 
 class DamagedArchive(InputError):
-    """Another copy may be whole."""
+    """An archive that is cut short or corrupt, so that another copy may be whole."""
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """No link, device or permission is ever made, so no member can lead a later one astray."""
+    """Unpacks a zip or tar archive into a folder, as plain files.
+
+    No link, device or permission is ever made, so no member can lead a later one astray.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     total = archive.stat().st_size
     with archive.open("rb") as raw, byte_bar(f"unpacking {archive.name}", total) as bar:
-        magic = raw.read(2)
-        raw.seek(0)
         file: Any = CallbackIOWrapper(lambda size: bar.update(min(size, total - bar.n)), raw, "read")
         try:
-            members = _zip(file, archive, folder) if magic == b"PK" else _tar(file, magic, archive)
+            # Not zipfile.is_zipfile, which also says yes to a tar whose last member is a zip.
+            members = _tar(file, archive) if tarfile.is_tarfile(archive) else _zip(file, archive, folder)
             for count, (name, size, content) in enumerate(members, 1):
                 if count > MAX_MEMBERS:
                     raise InputError(f"{archive} holds over {MAX_MEMBERS:,} files, which is the limit.")
-                require_room(folder, size, f"Unpacking {archive.name}")
+                require_disk_space(folder, size, f"Unpacking {archive.name}")
                 path = folder.joinpath(*_parts(name, archive))
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with path.open("wb") as output:
@@ -52,6 +52,7 @@ def unpack(archive: Path, folder: Path) -> None:
 
 
 def _parts(name: str, archive: Path) -> tuple[str, ...]:
+    # tarfile's data filter and zipfile's extract would quietly rewrite an absolute name, and not refuse it.
     # Windows' rules are the stricter: either slash divides, and a drive is absolute.
     path = PureWindowsPath(name)
     if path.anchor or ".." in path.parts or not path.parts:
@@ -62,7 +63,7 @@ def _parts(name: str, archive: Path) -> tuple[str, ...]:
 def _zip(file: IO[bytes], archive: Path, folder: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
     with zipfile.ZipFile(file) as bundle:
         members = [member for member in bundle.infolist() if not member.is_dir()]
-        require_room(folder, sum(member.file_size for member in members), f"Unpacking {archive.name}")
+        require_disk_space(folder, sum(member.file_size for member in members), f"Unpacking {archive.name}")
         for member in members:
             try:
                 content = bundle.open(member)
@@ -74,9 +75,8 @@ def _zip(file: IO[bytes], archive: Path, folder: Path) -> Iterator[tuple[str, in
                 yield member.filename, member.file_size, content
 
 
-def _tar(file: IO[bytes], magic: bytes, archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    stream = _DECOMPRESSORS[magic](file) if magic in _DECOMPRESSORS else file
-    with tarfile.open(fileobj=stream, mode="r:") as bundle:
+def _tar(file: IO[bytes], archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    with tarfile.open(fileobj=file, mode="r:*") as bundle:
         for member in bundle:
             if member.isdir():
                 continue
@@ -89,5 +89,5 @@ def _tar(file: IO[bytes], magic: bytes, archive: Path) -> Iterator[tuple[str, in
                 raise InputError(f"{archive} is unsafe: its member {member.name!r} is not a file within it.")
             yield member.name, member.size, content
         # tarfile stops at the last member, and the compressor's checksum comes after that.
-        while stream.read(2**20):
+        while bundle.fileobj.read(2**20):
             pass

@@ -1,4 +1,7 @@
-"""A dataset from its source into the data folder. It appears there by one rename, so never in part."""
+"""Installing a dataset from its source into the data folder.
+
+It appears there by one rename, so never in part.
+"""
 
 import hashlib
 import logging
@@ -13,7 +16,7 @@ from carom.data.benchmarks import BENCHMARKS
 from carom.data.download.archives import DamagedArchive, unpack
 from carom.data.download.arrange import write_tree
 from carom.data.download.origins import ORIGINS, Origin, brought_archive, require_origin
-from carom.data.download.transfer import Remote, fetch, remotes, require_room
+from carom.data.download.transfer import Remote, fetch, remotes, require_disk_space
 from carom.data.home import find_benchmark
 from carom.data.layouts.walking import contents
 from carom.data.names import counted
@@ -25,7 +28,10 @@ log = logging.getLogger(__name__)
 
 
 def install(name: str, data_dir: Path, sources: Sequence[str] = ()) -> Path:
-    """Returns the dataset's folder. `sources` are files or addresses to use in place of the usual ones."""
+    """Downloads and arranges a dataset unless it is already there, and returns its folder.
+
+    `sources` are files or addresses to use in place of the usual ones.
+    """
     if present := _present(name, data_dir):
         log.info(f"{name} is already at {present.absolute()}.")
         return present
@@ -83,7 +89,7 @@ def _fetch(name: str, given: list[Remote] | None, work: Path) -> list[Path]:
         wanted = remotes(ORIGINS[name]) if given is None else given
         held = sum(path.stat().st_size for path in folder.glob("*/*"))
         # The files, and the images out of them.
-        require_room(folder, 2 * sum(remote.size or 0 for remote in wanted) - held, name)
+        require_disk_space(folder, 2 * sum(remote.size or 0 for remote in wanted) - held, name)
         return [fetch(remote, folder) for remote in wanted]
     except InputError as error:
         raise InputError(
@@ -93,7 +99,7 @@ def _fetch(name: str, given: list[Remote] | None, work: Path) -> list[Path]:
 
 
 def _compare_checksum(path: Path, origin: Origin) -> None:
-    """A user's archive may be another packing of the same images, so a mismatch only earns a warning."""
+    """Warns if a user's archive lacks the usual checksum. It may be another packing of the same images."""
     if checksum := dict(origin.checksums).get(path.name.lower()):
         algorithm, _, expected = checksum.partition(":")
         with path.open("rb") as file:
@@ -137,7 +143,7 @@ def _build(name: str, fetched: Sequence[Path], brought: Sequence[Path], draft: P
 
 
 def _move(tree: Path, target: Path) -> None:
-    """A folder made ready for the dataset may hold hidden files. No moment of a kill loses them."""
+    """Renames the tree to `target`, keeping any hidden files that were there, even through a kill."""
     aside = target.with_name(f".{target.name}.{os.getpid()}")
     if target.is_dir():
         target.rename(aside)

@@ -9,7 +9,7 @@ from carom.errors import InputError
 
 @dataclass(frozen=True)
 class Origin:
-    """Files of a hub's dataset `repository`, or `urls`, or an `archive` that the user must bring.
+    """A dataset's source: files of a hub's `repository`, or `urls`, or an `archive` that the user brings.
 
     `files` is a pattern for the repository's paths. `checksums` are `algorithm:digest`, by file name.
     """

@@ -39,7 +39,10 @@ class Remote:
         return cls(url, name, dict(origin.checksums).get(name))
 
     def local(self, folder: Path) -> Path:
-        """A folder for each address, so that another source's bytes are never taken up as this one's."""
+        """The path to download to.
+
+        Each address has its own folder, so that another source's bytes are never resumed as this one's.
+        """
         name = re.sub(r"[^\w.-]+", "_", self.name).strip(".")[-120:] or "download"
         return folder / hashlib.sha256(self.url.encode()).hexdigest()[:12] / name
 
@@ -76,7 +79,10 @@ def remotes(origin: Origin) -> list[Remote]:
 
 
 def fetch(remote: Remote, folder: Path) -> Path:
-    """Neither pooch nor the hub's client takes up a stopped process's file, so the transfer is ours."""
+    """Downloads a file, resuming any earlier attempt, and verifies its checksum.
+
+    Neither pooch nor the hub's client takes up a stopped process's file, so the transfer is ours.
+    """
     path = remote.local(folder)
     partial = path.with_name(f"{path.name}.part")
 
@@ -97,7 +103,7 @@ def fetch(remote: Remote, folder: Path) -> Path:
     return path
 
 
-def require_room(folder: Path, size: int, what: str) -> None:
+def require_disk_space(folder: Path, size: int, what: str) -> None:
     if size > (free := shutil.disk_usage(folder).free):
         raise InputError(
             f"{what} needs {size / 1e9:,.1f} GB in {folder}, which has {free / 1e9:,.1f} GB free. Make room, "
@@ -143,7 +149,7 @@ def _continue(remote: Remote, partial: Path) -> None:
             )
         length = response.headers.get("Content-Length", "")
         total = have + int(length) if length.isdigit() else remote.size
-        require_room(partial.parent, (total or have) - have, remote.name)
+        require_disk_space(partial.parent, (total or have) - have, remote.name)
         with partial.open("ab") as file, byte_bar(remote.name, total, have) as bar:
             for chunk in response.raw.stream(2**16, decode_content=False):
                 bar.update(file.write(chunk))

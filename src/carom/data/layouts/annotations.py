@@ -17,7 +17,10 @@ _FILES = [f"{part}_annotations.json" for part in ("train", "cis_val", "cis_test"
 
 
 def read_annotations(root: Path, benchmark: Benchmark) -> Layout | None:
-    """An image is a sample of each class that it is annotated with, once however many animals it shows."""
+    """Reads the annotation files under `root`, or returns None if there are none.
+
+    An image is a sample of each class that it is annotated with, once however many animals it shows.
+    """
     near = [root, *(folder for folder in subfolders(root) if folder.name.startswith("eccv_18"))]
     near += [inner for folder in near[1:] for inner in subfolders(folder)]
     files = {name: folder / name for folder in near for name in _FILES if (folder / name).is_file()}

@@ -22,10 +22,11 @@ _DEPTH = 3
 
 
 class NoDataset(InputError):
-    """Nothing there looks like a dataset, as opposed to one with a fault."""
+    """Raised when nothing at a path looks like a dataset, as opposed to one with a fault."""
 
 
 def discover(root: Path, wanted: str, cache: Cache) -> Layout:
+    """Finds and reads the layout at `root`: the one that `wanted` names, or any if that is "auto"."""
     if not root.is_dir():
         return _in_file(root, cache)
     folder = root
@@ -53,7 +54,10 @@ def discover(root: Path, wanted: str, cache: Cache) -> Layout:
 def discover_benchmark(
     root: Path, wanted: str, cache: Cache, benchmark: Benchmark, meanings: Mapping[str, str]
 ) -> Layout:
-    """Its folders come first, since lists beside them often hold one paper's subset."""
+    """Finds and reads a benchmark's layout.
+
+    Its folders come first, since lists beside them often hold one paper's subset.
+    """
     if not root.is_dir() or wanted not in ("auto", "tree"):
         return discover(root, wanted, cache)
     if benchmark.defined_by_annotations and wanted == "auto" and (layout := _annotated(root, benchmark)):
@@ -73,7 +77,7 @@ def discover_benchmark(
 
 
 def _annotated(root: Path, benchmark: Benchmark) -> Layout | None:
-    """A tree that was built from the annotations may have been left beside them, without their images."""
+    """Reads a benchmark from its annotations, unless a tree that was built from them lies beside them."""
     built = {spelling_key(folder.name) for folder in subfolders(root)} >= set(
         map(spelling_key, benchmark.images)
     )
@@ -81,7 +85,10 @@ def _annotated(root: Path, benchmark: Benchmark) -> Layout | None:
 
 
 def _by_official_lists(tree: Layout, root: Path, domains: set[str]) -> Layout | None:
-    """DomainNet's archives hold duplicates that only its train and test lists leave out."""
+    """Reads a benchmark by its official lists, if all are there.
+
+    DomainNet's archives hold duplicates that only its train and test lists leave out.
+    """
     home = tree.store.base
     near = [folder for top in (home, root.absolute()) for folder in (top, *_list_folders(top))]
     near += [home / name for name in tree.domains]

@@ -14,7 +14,10 @@ MAX_ROWS = 5_000_000
 
 
 class Entry(NamedTuple):
-    """`name` is what the image's path would be below its class folder. It decides the order."""
+    """One image: its class (`kind`), its `name`, and its `place` in the store.
+
+    `name` is what the image's path would be below its class folder. It decides the order.
+    """
 
     kind: str
     name: str
@@ -23,7 +26,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class Layout:
-    """A domain's entries are listed on demand, which may add to `notes`."""
+    """A dataset as one reader found it. A domain's entries are listed on demand, which may add to `notes`."""
 
     name: str
     found: str

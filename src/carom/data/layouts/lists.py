@@ -50,7 +50,10 @@ def is_list(path: Path) -> bool:
 
 
 def domain_of(path: Path) -> str:
-    """`photo_train.txt` and `photo/train.txt` both list photo. A plain `train.txt` names no domain."""
+    """The domain that a list file's name gives.
+
+    `photo_train.txt` and `photo/train.txt` both list photo. A plain `train.txt` names no domain.
+    """
     return _AFFIXES.sub("", path.stem)
 
 
@@ -85,7 +88,10 @@ def read_lists(paths: Sequence[Path], root: Path) -> Layout:
 
 
 def _require_one_base(labels: dict[Path, set[str]], domains: dict[Path, str]) -> None:
-    """Between domains the label map finds this fault, and dataset.class_map can mend it."""
+    """Refuses lists of one domain that number their classes from both 0 and 1.
+
+    Between domains the label map finds this fault, and dataset.class_map can mend it.
+    """
     for low, high in permutations(labels, 2):
         if domains[low] == domains[high] and counts_from_one(labels[high], labels[low]):
             raise InputError(

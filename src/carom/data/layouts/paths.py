@@ -17,13 +17,16 @@ _BESIDE = ("", "images", "kfold")
 
 
 def split_path(listed: str) -> list[str]:
-    """An absolute path starts with an empty part, or with a drive."""
+    """Splits a listed path at either slash. An absolute path starts with an empty part, or with a drive."""
     first, *rest = listed.replace("\\", "/").split("/")
-    return [first] * (first != ".") + [part for part in rest if part not in ("", ".")] or [""]
+    parts = [part for part in rest if part not in ("", ".")]
+    if first != ".":
+        parts.insert(0, first)
+    return parts or [""]
 
 
 def is_listed_clutter(parts: list[str]) -> bool:
-    """A script that listed a folder also listed its clutter."""
+    """Whether a listed path is an operating system's clutter, which listing scripts take too."""
     name = parts[-1]
     litter = name.startswith("._") or name.lower() in (".ds_store", "thumbs.db", "desktop.ini")
     return litter or "__MACOSX" in parts or ".ipynb_checkpoints" in parts
@@ -45,7 +48,10 @@ class Locator:
         self._first_miss = ""
 
     def entry(self, kind: str, parts: list[str], domain: str) -> Entry:
-        """An image that is nowhere keeps a place, and so its share of the split. The scan will name it."""
+        """Makes the entry for a listed path.
+
+        An image that is nowhere keeps a place, and so its share of the split. The scan will name it.
+        """
         key, name = (domain, *parts[:-1]), parts[-1]
         folder = self._folders.get(key) or self._search(key, name)
         if folder is None:

@@ -30,7 +30,10 @@ def read_text(path: Path) -> str:
 
 
 def lines_of(text: str) -> io.StringIO:
-    """Lines end in LF, CRLF or CR. `splitlines` would also break at characters that a file name may hold."""
+    """The text's lines, which end in LF, CRLF or CR.
+
+    `splitlines` would also break at characters that a file name may hold.
+    """
     return io.StringIO(text, newline=None)
 
 

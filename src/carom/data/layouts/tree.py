@@ -24,7 +24,7 @@ LIST_FOLDERS = frozenset({"splits", "imagelist", "lists", "list", "txt"})
 
 
 def read_tree(root: Path, least: int = 2) -> Layout | None:
-    """None unless at least `least` folders directly in the root look like domains."""
+    """Reads a tree of folders. Returns None unless `least` or more directly in the root look like domains."""
     folders = subfolders(root)
     filled = [folder for folder in folders if holds_images(folder)]
     splits_first = bool(filled) and all(_is_split(folder) and _holds_domains(folder) for folder in filled)
@@ -93,7 +93,10 @@ def _class_parents(domain: Path) -> list[Path]:
 
 
 def _refuse_unknown_splits(domain: Path) -> None:
-    """`train` is a class of DomainNet, but there it holds images, and not the same folders as a sibling."""
+    """Refuses folders that look like splits, some of them under unknown names.
+
+    `train` is a class of DomainNet, but there it holds images, and not the same folders as a sibling.
+    """
     folders = subfolders(domain)
     for train in folders:
         if spelling_key(train.name).startswith("train") and not has_own_images(train):
@@ -107,7 +110,7 @@ def _refuse_unknown_splits(domain: Path) -> None:
 
 
 def _distinct(splits: Sequence[Path]) -> list[Path]:
-    """VLCS's `full` repeats its `train` and `crossval`."""
+    """Drops the splits that repeat others, as VLCS's `full` repeats its `train` and `crossval`."""
     names = {spelling_key(folder.name) for folder in splits}
     parts = {"train", "crossval", "val"}
     repeats = set() if "full" not in names else {"full"} if len(parts & names) > 1 else parts

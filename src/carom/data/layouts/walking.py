@@ -1,4 +1,4 @@
-"""Looking through folders, past the clutter that operating systems and tools leave in them."""
+"""Looking through folders, past the clutter that operating systems and editors leave in them."""
 
 import os
 from collections.abc import Iterator
