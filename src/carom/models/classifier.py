@@ -46,7 +46,7 @@ class Classifier(nn.Module):
         return (logits, features) if with_features else logits
 
     def train(self, mode: bool = True) -> Self:
-        """Batch statistics stay frozen, so an image's output never depends on its batch."""
+        """Sets the head's mode. The backbone stays in eval mode, so that no output depends on its batch."""
         super().train(mode)
         self.features.eval()
         return self
@@ -67,7 +67,7 @@ def fresh_classifier(
 
 
 def count_trainable(arch: Architecture, tuning: Tuning, classes: int) -> int:
-    """N, from a model whose backbone has shapes and no weights."""
+    """Counts the trainable parameters, N, without loading any weights."""
     model = Classifier(empty_backbone(arch).requires_grad_(False), tuning, classes)
     return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
 

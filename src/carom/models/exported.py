@@ -1,4 +1,7 @@
-"""Writing a trained model as one file that describes itself. docs/export.md gives the format."""
+"""The exported model: writing it as one file that describes itself, and loading it again.
+
+docs/export.md gives the format.
+"""
 
 import json
 import os
@@ -27,7 +30,10 @@ FORMAT = 1
 
 
 def own_tensors(model: Classifier) -> dict[str, Tensor]:
-    """What the backbone's weights do not give. After full tuning that is all, batch statistics too."""
+    """The tensors that the backbone's weights do not give.
+
+    After full tuning that is all, batch statistics too.
+    """
     trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
     return {k: v for k, v in model.state_dict().items() if k in trained or model.tuning.name == "full"}
 
@@ -35,6 +41,7 @@ def own_tensors(model: Classifier) -> dict[str, Tensor]:
 def serialise(
     model: Classifier, arch: Architecture, classes: Sequence[str], digest: str | None, run: dict[str, Any]
 ) -> bytes:
+    """Returns the bytes of a model's safetensors file."""
     preprocessing = {
         "size": arch.image_size,
         "resize": "squash, bilinear",
@@ -80,7 +87,7 @@ class Model(Classifier):
 
 
 def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None) -> Model:
-    """The model that `carom export` wrote, on the CPU and in eval mode.
+    """Loads the model that `carom export` wrote, on the CPU and in eval mode.
 
     The frozen backbone comes from where the run took it, or from `weights`.
     """
@@ -110,7 +117,10 @@ def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] 
 
 
 def find_weights(arch: Architecture, digest: str | None, given: str | os.PathLike[str] | None) -> Path | None:
-    """Prompts mean nothing on other weights, so a local file must have the `digest` of the run's."""
+    """Finds the backbone's weights for an exported model.
+
+    Prompts mean nothing on other weights, so a local file must have the `digest` of the run's.
+    """
     if given is not None and arch.pretrained is False:
         raise InputError("This model was tuned on random weights, so it takes no others.")
     try:

@@ -1,6 +1,5 @@
 """A head from class names, by CLIP's text tower."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,20 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from carom.errors import InputError
-from carom.models.backbones.weights import Weights, fill, read_weights
+from carom.models.backbones.convert import Weights, text_to_open_clip
+from carom.models.backbones.weights import fill, read_weights
 from carom.models.settings import Architecture
 
-# transformers' names, and open_clip's for the same tensors. Applied in order.
-_RENAMES = (
-    (r"^text_model\.(embeddings\.)?", ""),
-    (r"^position_embedding\.weight", "positional_embedding"),
-    (r"^encoder\.layers", "transformer.resblocks"),
-    (r"^final_layer_norm", "ln_final"),
-    (r"layer_norm", "ln_"),
-    (r"self_attn", "attn"),
-    (r"fc1", "c_fc"),
-    (r"fc2", "c_proj"),
-)
 _TOWER = ("token_embedding.", "positional_embedding", "transformer.", "ln_final.", "text_projection")
 
 
@@ -63,24 +52,10 @@ def _tower(arch: Architecture, path: Path | None) -> nn.Module:
 
 
 def _text_weights(path: Path) -> Weights:
-    weights = read_weights(path)
-    if "text_projection.weight" in weights:
-        weights = _from_transformers(weights)
+    weights = text_to_open_clip(read_weights(path))
     if "text_projection" not in weights:
         raise InputError(
             f"The weights in {path} have no text tower, which method=zero_shot and head_init=text need. Give "
             "a whole CLIP model, as open_clip or transformers saves it."
         )
     return {key: tensor for key, tensor in weights.items() if key.startswith((*_TOWER, "logit_scale"))}
-
-
-def _from_transformers(weights: Weights) -> Weights:
-    renamed = {"text_projection": weights.pop("text_projection.weight").T}
-    for key, tensor in weights.items():
-        for pattern, replacement in _RENAMES:
-            key = re.sub(pattern, replacement, key)
-        renamed[key] = tensor
-    for key in [key for key in renamed if key.startswith("transformer.") and ".q_proj." in key]:
-        parts = [renamed.pop(key.replace("q_proj", f"{part}_proj"), torch.empty(0)) for part in "qkv"]
-        renamed[key.replace("q_proj.", "in_proj_")] = torch.cat(parts)
-    return renamed

@@ -9,9 +9,10 @@ from carom.errors import InputError
 
 @dataclass(frozen=True)
 class Architecture:
-    """`model` and `options` go to timm, and `text_model` to open_clip.
+    """A backbone and the source of its weights.
 
-    `projection` is the width of CLIP's projected feature, or 0.
+    `model` and `options` go to timm, and `text_model` to open_clip. `projection` is the width of CLIP's
+    projected feature, or 0.
     """
 
     name: str

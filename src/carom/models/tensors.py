@@ -12,7 +12,7 @@ SELECTED_FORMAT = 1
 
 
 def read_tensors(path: Path, newest_format: int) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the metadata."""
+    """Reads a file's tensors and metadata, and refuses a format newer than `newest_format`."""
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     try:

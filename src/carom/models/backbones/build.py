@@ -17,6 +17,7 @@ Backbone = VisionTransformer | ResNet
 
 
 def build_backbone(arch: Architecture, weights: Path | None) -> Backbone:
+    """Builds a frozen backbone from a file of weights, or with random ones for None."""
     backbone = empty_backbone(arch)
     if weights is None:
         _randomise(backbone)
@@ -26,7 +27,7 @@ def build_backbone(arch: Architecture, weights: Path | None) -> Backbone:
 
 
 def empty_backbone(arch: Architecture) -> Backbone:
-    """Shapes without storage, because timm's own initialisation takes longer than loading the weights."""
+    """Builds a backbone with shapes and no storage, since timm's initialisation is slower than loading."""
     if not timm.is_model(arch.model):
         raise InputError(f"arch.model must name one of timm's models, not {arch.model!r}.")
     options: dict[str, Any] = {"img_size": arch.image_size} if arch.family == "vit" else {}
@@ -49,7 +50,10 @@ def empty_backbone(arch: Architecture) -> Backbone:
 
 @torch.no_grad()
 def _randomise(backbone: Backbone) -> None:
-    """The same for every trial seed, like pretrained weights: checkpoints leave the backbone out."""
+    """Fills a backbone with random weights.
+
+    They are the same for every trial seed, like pretrained ones, because checkpoints leave the backbone out.
+    """
     generator = torch.Generator().manual_seed(0)
     backbone.to_empty(device="cpu")
     for name, parameter in backbone.named_parameters():

@@ -18,7 +18,10 @@ _REMEDY = "Pass arch.pretrained=PATH for a local copy, or arch.pretrained=false 
 
 
 def locate_weights(arch: Architecture, download: bool, text: bool = False) -> Path | None:
-    """None only when random weights were asked for. On the hub, open_clip's files hold the `text` tower."""
+    """Returns the file of a backbone's weights, or None if random weights were asked for.
+
+    With `text`, it takes only open_clip's files from the hub, which hold the text tower.
+    """
     if arch.pretrained is False:
         return None
     if isinstance(arch.pretrained, str):
@@ -29,7 +32,7 @@ def locate_weights(arch: Architecture, download: bool, text: bool = False) -> Pa
 
 
 def weights_digest(path: Path) -> str:
-    """Names a local file by its content, so that moving it keeps a run and replacing it does not."""
+    """Hashes a local file's content, so that moving it keeps a run's identity and replacing it does not."""
     status = path.stat()
     try:
         return _digest(path, status.st_size, status.st_mtime_ns)

@@ -1,44 +1,22 @@
-"""The one adapter from other libraries' weight files to timm's backbones."""
+"""Reading files of weights without running pickled code, and loading them into timm's backbones."""
 
-import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file
+from timm.models import clean_state_dict
 from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
 from carom.errors import InputError
-
-Weights = dict[str, Tensor]
-
-# transformers' names for ViT, DINOv2 and CLIP, and timm's for the same tensors. Applied in order.
-_RENAMES = (
-    (r"^(vit|dinov2|vision_model)\.", ""),
-    (r"^embeddings\.(cls_token|class_embedding)", "cls_token"),
-    (r"^embeddings\.(position_embeddings|position_embedding\.weight)", "pos_embed"),
-    (r"^embeddings\.(patch_embeddings\.projection|patch_embedding)", "patch_embed.proj"),
-    (r"^pre_layrnorm", "norm_pre"),
-    (r"^(post_)?layernorm", "norm"),
-    (r"^visual_projection", "head"),
-    (r"^encoder\.layers?", "blocks"),
-    (r"layernorm_before|layer_norm1", "norm1"),
-    (r"layernorm_after|layer_norm2", "norm2"),
-    (r"attention\.attention\.([qkv])[a-z]+", r"attn.\1"),
-    (r"self_attn\.([qkv])_proj", r"attn.\1"),
-    (r"attention\.output\.dense|self_attn\.out_proj", "attn.proj"),
-    (r"intermediate\.dense", "mlp.fc1"),
-    (r"output\.dense", "mlp.fc2"),
-    (r"layer_scale([12])\.lambda1", r"ls\1.gamma"),
-)
-_UNUSED = re.compile(r"(classifier|pooler|text_\w+|logit_scale|embeddings\.(mask_token|position_ids))\b")
+from carom.models.backbones.convert import Weights, vit_to_timm
 
 
 def load_weights(backbone: VisionTransformer | ResNet, path: Path, name: str) -> None:
-    """Position embeddings are resampled to the backbone's image size."""
+    """Loads a file into a backbone, resampling position embeddings to its image size."""
     weights = read_weights(path)
     if isinstance(backbone, ResNet):
         # Frozen statistics need no counts, and older files have none.
@@ -50,7 +28,7 @@ def load_weights(backbone: VisionTransformer | ResNet, path: Path, name: str) ->
 
 
 def fill(module: nn.Module, weights: Weights, path: Path, name: str) -> None:
-    """Fills every tensor of the module or refuses."""
+    """Loads every tensor of the module, or refuses with the first that does not fit."""
     expected = module.state_dict()
     for problem, keys in (
         ("is missing", expected.keys() - weights.keys()),
@@ -78,9 +56,7 @@ def _for_vit(weights: Weights, backbone: VisionTransformer, path: Path, name: st
         found = f"is {tuple(embedding)}, not {tuple(patches)}" if embedding else "is missing"
         raise _refusal(path, name, f"the patch embedding {found}")
     try:
-        if any(re.search(r"(^|\.)encoder\.layers?\.0\.", key) for key in weights):
-            weights = _from_transformers(weights)
-        weights = checkpoint_filter_fn(weights, backbone)
+        weights = checkpoint_filter_fn(vit_to_timm(weights), backbone)
     except (KeyError, RuntimeError) as error:
         raise _refusal(path, name, f"they cannot be converted ({error})") from error
     return {key: tensor for key, tensor in weights.items() if backbone.num_classes or key[:5] != "head."}
@@ -89,11 +65,9 @@ def _for_vit(weights: Weights, backbone: VisionTransformer, path: Path, name: st
 def read_weights(path: Path) -> Weights:
     try:
         stored = read_stored(path)
-        return {
-            key.removeprefix("module."): tensor.float()
-            for key, tensor in stored.items()
-            if isinstance(tensor, Tensor)
-        }
+        return clean_state_dict(
+            {k: value.float() for k, value in stored.items() if isinstance(value, Tensor)}
+        )
     except InputError:
         raise
     except Exception as error:  # Each reader has its own errors for a damaged file.
@@ -105,6 +79,7 @@ def read_weights(path: Path) -> Weights:
 
 def read_stored(path: Path) -> dict[Any, Any]:
     """A file's contents by name, without running any pickled code. It raises its readers' own errors."""
+    # Not timm's or open_clip's load_state_dict, which tell safetensors by the file's ending alone.
     if is_safetensors(path):
         stored: Any = load_file(path)
     elif _is_torchscript(path):
@@ -120,7 +95,10 @@ def read_stored(path: Path) -> dict[Any, Any]:
 
 
 def is_safetensors(path: Path) -> bool:
-    """By content, since the hub's cache and people both rename files: a length, then JSON."""
+    """Whether a file starts as safetensors does: a length, then JSON.
+
+    Its name cannot tell, since the hub's cache and people both rename files.
+    """
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"
 
@@ -130,21 +108,3 @@ def _is_torchscript(path: Path) -> bool:
         return False
     with zipfile.ZipFile(path) as archive:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
-
-
-def _from_transformers(weights: Weights) -> Weights:
-    renamed = {}
-    for key, tensor in weights.items():
-        for pattern, replacement in _RENAMES:
-            key = re.sub(pattern, replacement, key)
-        if not _UNUSED.match(key):
-            renamed[key] = tensor
-    for key in [key for key in renamed if ".attn.q." in key]:
-        parts = [renamed.pop(key.replace(".q.", f".{part}.")) for part in "qkv"]
-        renamed[key.replace(".q.", ".qkv.")] = torch.cat(parts)
-    width = renamed["cls_token"].shape[-1]
-    for key in ("cls_token", "pos_embed"):
-        renamed[key] = renamed[key].reshape(1, -1, width)
-    if "head.weight" in renamed:
-        renamed["head.bias"] = torch.zeros(len(renamed["head.weight"]))
-    return renamed

@@ -12,7 +12,7 @@ _LEAST_WEIGHTS = 2**16
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, to rounding."""
+    """Computes `F.linear`, to rounding, by oneDNN where that is faster."""
     frozen = not weight.requires_grad and (bias is None or not bias.requires_grad)
     plain = x.is_cpu and x.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     large = weight.numel() >= _LEAST_WEIGHTS and x.numel() > 0
@@ -22,16 +22,20 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def _eager() -> bool:
-    """Compilers, tracers and `torch.func` need an operation that they know."""
+    """Whether no compiler, tracer or `torch.func` transform is active.
+
+    Those need operations that they know.
+    """
     recording = torch.compiler.is_compiling() or torch.jit.is_tracing()
     return not (recording or torch._C._are_functorch_transforms_active())
 
 
 @cache
 def onednn_is_faster() -> bool:
-    """PyTorch multiplies by MKL, which uses AVX-512 on Intel's CPUs only. oneDNN uses it on AMD's too.
+    """Whether oneDNN multiplies faster than PyTorch's default on this CPU.
 
-    The CPU's name decides, not a timing, so that a machine always rounds the same way.
+    PyTorch multiplies by MKL, which uses AVX-512 on Intel's CPUs only. oneDNN uses it on AMD's too. The CPU's
+    name decides, not a timing, so that a machine always rounds the same way.
     """
     cpu: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     amd = "AMD" in cpu.get("cpu_name", "") and cpu.get("avx512_f", False)
@@ -39,7 +43,10 @@ def onednn_is_faster() -> bool:
 
 
 class _OneDNN(torch.autograd.Function):
-    """Its backward pass is another such product, so it has derivatives of every order in x."""
+    """A product with a frozen weight, by oneDNN.
+
+    Its backward pass is another such product, so it has derivatives of every order in x.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -15,11 +15,13 @@ _QUICK = 1.702
 
 
 class PromptedViT(nn.Module):
-    """Each block attends to its own prompts, shape (depth, tokens, width), which get no position embedding.
+    """A ViT with deep prompts.
 
-    The plain form appends the prompts to every image's tokens and drops their outputs after the block.
-    So prompts matter only as keys and values, which are the same for every image, and the last block
-    matters only at the class token. Leaving the rest out changes neither features nor gradients.
+    Each block attends to its own prompts, shape (depth, tokens, width), which get no position embedding.
+
+    The plain form appends the prompts to every image's tokens and drops their outputs after the block. So
+    prompts matter only as keys and values, which are the same for every image, and the last block matters
+    only at the class token. Leaving the rest out changes neither features nor gradients.
 
     Either kind also runs with a copy of the prompts for each image, shape (depth, batch, tokens, width).
     """
@@ -35,7 +37,10 @@ class PromptedViT(nn.Module):
 
 
 class ShallowPromptedViT(nn.Module):
-    """Prompts of shape (1, tokens, width) join each image's tokens before the first block, and stay."""
+    """A ViT with shallow prompts.
+
+    Prompts of shape (1, tokens, width) join each image's tokens before the first block, and stay.
+    """
 
     def __init__(self, backbone: VisionTransformer, tokens: int) -> None:
         super().__init__()
