@@ -22,7 +22,7 @@ def tunings(monkeypatch):
 
     def watched(module):
         prompt = dict(module.flat.model.named_parameters()).get(PROMPTS)
-        seen.append((module.data.title, None if prompt is None else prompt.detach().clone()))
+        seen.append((module.title, None if prompt is None else prompt.detach().clone()))
         tune(module)
 
     monkeypatch.setattr(TuningModule, "tune", watched)

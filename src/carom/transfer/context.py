@@ -1,7 +1,7 @@
 """What the stages of a transfer share: one backbone, and folders named after all that goes into them."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
@@ -15,17 +15,32 @@ from carom.models.settings import Tuning
 from carom.records.transfer import TransferFolder
 from carom.transfer.data import TaskData
 from carom.transfer.settings import TransferSettings
+from carom.transfer.tasks.task import Task
 
 
 class TransferContext:
+    """The settings, device and backbone that all stages of one transfer use."""
+
     def __init__(self, settings: TransferSettings, runtime: Runtime) -> None:
         self.settings = settings
         self.runtime, self.device, self.batcher = runtime, runtime.device, runtime.batcher
 
     @cached_property
     def backbone(self) -> Backbone:
-        """Loaded only if some stage is still to be made."""
+        """The frozen backbone, loaded only if some stage is still to be made."""
         return build_backbone(self.settings.arch, self.settings.weights)
+
+    def task_data(self, task: Task, splits: Sequence[str]) -> TaskData:
+        settings = self.settings
+        return TaskData(
+            task,
+            splits,
+            settings.suite.cache,
+            settings.cache_gb,
+            settings.arch.image_size,
+            settings.hardware.micro_batch,
+            self.runtime.loading,
+        )
 
     def classifier(self, data: TaskData, prompted: bool, seed: int | None = None) -> Classifier:
         settings = self.settings
@@ -40,15 +55,21 @@ class TransferContext:
             settings.hardware.compile,
         ).to(self.device)
 
-    def place(self, kind: str, data: TaskData, described: dict[str, Any]) -> TransferFolder:
-        """Changed images or labels give another folder, so nothing in one can be stale."""
+    def stage_folder(self, kind: str, data: TaskData, described: dict[str, Any]) -> TransferFolder:
+        """The folder of a fit or a pass, named after its settings and its data.
+
+        Changed images or labels give another folder, so nothing in one can be stale.
+        """
         named = described | {"target": data.name, "content": data.content}
         return TransferFolder.under(self.settings.output_dir, kind, named)
 
 
 @contextmanager
-def holding(folder: TransferFolder) -> Iterator[None]:
-    """Of two jobs that need the same stage, the second waits and then finds it made."""
+def lock_stage(folder: TransferFolder) -> Iterator[None]:
+    """Locks a stage's folder.
+
+    Of two jobs that need the same stage, the second waits and then finds it made.
+    """
     folder.path.mkdir(parents=True, exist_ok=True)
     waiting = f"Waiting for another process, which is working in {folder.path}."
     with folder.stage_lock({"folder": folder.path.name}, waiting):

@@ -7,9 +7,10 @@ from collections.abc import Generator, Sequence
 
 import numpy as np
 
+from carom.data.cache.folder import Cache
 from carom.data.cache.pixels import PixelCache
 from carom.data.findings import Findings
-from carom.data.loaders import Batch, FixedBatches
+from carom.data.loaders import Batch, FixedBatches, Loading
 from carom.data.names import counted
 from carom.data.scan import scan
 from carom.data.splits import Draw, Indices
@@ -18,7 +19,7 @@ from carom.engine.devices import Runtime
 from carom.engine.settings import Schedule
 from carom.errors import InputError
 from carom.records.selection import Candidate, best
-from carom.transfer.settings import Budget, TransferSettings
+from carom.transfer.settings import Budget
 from carom.transfer.tasks.task import Task
 
 VAL = "val"
@@ -28,12 +29,19 @@ class TaskData:
     """Some of a task's splits, with every image checked. `content` is a hash of their bytes and labels."""
 
     def __init__(
-        self, task: Task, splits: Sequence[str], settings: TransferSettings, runtime: Runtime
+        self,
+        task: Task,
+        splits: Sequence[str],
+        cache: Cache,
+        cache_gb: float,
+        image_size: int,
+        batch_size: int,
+        loading: Loading,
     ) -> None:
-        self.task, self.settings, self.runtime = task, settings, runtime
+        self.task, self._batch_size, self._loading = task, batch_size, loading
         self.name, self.classes = task.name, task.catalog.classes
         self.indices = {split: task.splits[split] for split in splits}
-        used, cache = np.concatenate(list(self.indices.values())), settings.suite.cache
+        used = np.concatenate(list(self.indices.values()))
         findings = Findings(task.catalog, scan([(task.domain, used)], cache))
         if findings.unreadable:
             raise InputError(
@@ -46,33 +54,37 @@ class TaskData:
         drawn = None if task.domain.files else [task.signature, used.tolist()]
         described = json.dumps([self.classes, labels, drawn]).encode()
         self.content = hashlib.sha256(described + self.digests.tobytes()).hexdigest()[:16]
-        self._pixels = PixelCache(cache, settings.arch.image_size, findings.scans, settings.cache_gb * 1e9)
+        self._pixels = PixelCache(cache, image_size, findings.scans, cache_gb * 1e9)
         self._unadmitted = [(task.domain, used)]
 
     def split(self, name: str) -> FixedBatches:
-        return self.batches(self.indices[name], self.settings.hardware.micro_batch)
+        return self.batches(self.indices[name], self._batch_size)
 
     def batches(self, indices: Indices, size: int) -> FixedBatches:
         # Only now, since measuring the cache takes a while, and most jobs read no source's images.
         self._pixels.admit(self._unadmitted)
         self._unadmitted = []
-        return FixedBatches([(self.task.domain, indices)], self._pixels, size, self.runtime.loading)
+        return FixedBatches([(self.task.domain, indices)], self._pixels, size, self._loading)
 
     def copies_in(self, test: "TaskData") -> list[str]:
         """A note, if the test split repeats some of these images."""
         count = int(np.isin(test.digests, self.digests).sum()) if self.task.domain.files else 0
-        seen = f"The train and val splits of {self.name} hold exact copies of {counted(count, 'test image')}"
-        return [f"{seen} of {test.name}, which may flatter its accuracy."] * (count > 0)
+        if not count:
+            return []
+        return [
+            f"The train and val splits of {self.name} hold exact copies of {counted(count, 'test image')} of "
+            f"{test.name}, which may flatter its accuracy."
+        ]
 
 
 class TaskDataModule(DataModule):
-    """Whole epochs without augmentation, as in VTAB. Each ends with a candidate."""
+    """Feeds a task to tuning in whole epochs without augmentation, as in VTAB. Each ends with a candidate."""
 
     domains = 1
     rules = (VAL,)
 
-    def __init__(self, data: TaskData, budget: Budget) -> None:
-        self.data, self.runtime = data, data.runtime
+    def __init__(self, data: TaskData, budget: Budget, seed: int, runtime: Runtime) -> None:
+        self.data, self.seed, self.runtime = data, seed, runtime
         steps = -(-len(data.indices["train"]) // budget.batch_size)
         self.schedule = Schedule(budget.epochs * steps, budget.batch_size, budget.lr, steps, None, None)
         self.out_splits = self.source_splits = {VAL: data.split(VAL)}
@@ -95,5 +107,5 @@ class TaskDataModule(DataModule):
         return best([candidate.out_accuracy[rule] for candidate in candidates])
 
     def _order(self, epoch: int) -> Indices:
-        random = np.random.RandomState([self.data.settings.seed, 0, Draw.TRAINING_BATCH, epoch])
+        random = np.random.RandomState([self.seed, 0, Draw.TRAINING_BATCH, epoch])
         return random.permutation(len(self.data.indices["train"]))

@@ -25,7 +25,7 @@ class FoundPrompt(NamedTuple):
 
 
 def find_prompts(paths: Sequence[Path]) -> tuple[FoundPrompt, ...]:
-    """In the order of their names. Copies of one file count once."""
+    """Finds the prompt files under the paths, in the order of their names. Copies of one file count once."""
     files: dict[str, Path] = {}
     for path in paths:
         if not path.exists():

@@ -25,7 +25,7 @@ from carom.records import metrics
 from carom.records.files import read_json, write_bytes, write_json
 from carom.records.identity import digest
 from carom.records.transfer import FITS, FORMAT, TransferFolder
-from carom.transfer.context import TransferContext, holding, tensor_digest
+from carom.transfer.context import TransferContext, lock_stage, tensor_digest
 from carom.transfer.data import VAL, TaskData, TaskDataModule
 from carom.transfer.prompt_files import PROMPTS
 from carom.transfer.settings import Budget
@@ -34,9 +34,10 @@ from carom.transfer.tasks.find import VTAB
 
 @dataclass(frozen=True)
 class Start:
-    """A `prompt`, or a random one from `seed` or the trial's. `teacher` has a row for each training image.
+    """What a fit starts from: a `prompt`, or a random one from `seed` or the trial's.
 
-    `trained_on` are the tasks that shaped the prompt or the teacher, which can never be the result's targets.
+    `teacher` has a row for each training image. `trained_on` are the tasks that shaped the prompt or the
+    teacher, which can never be the result's targets.
     """
 
     title: str
@@ -58,7 +59,7 @@ class Start:
 
 
 class Fit(NamedTuple):
-    """The epoch that was best on the validation split."""
+    """A finished fit, at the epoch that was best on the validation split."""
 
     folder: TransferFolder
     tensors: dict[str, Tensor]
@@ -70,14 +71,15 @@ class Fit(NamedTuple):
 
 
 def fit(context: TransferContext, data: TaskData, budget: Budget, start: Start) -> Fit:
-    """Does what is left of it: all, the epochs after a checkpoint, or nothing."""
+    """Tunes a prompt and a head on a task. It resumes a stopped fit, and only reads a finished one."""
     identity = context.settings.fit_identity(budget) | start.identity()
     if not start.prompted:
         identity = {k: v for k, v in identity.items() if k != "tuning.tokens"} | {"tuning": "head"}
-    folder = context.place(FITS, data, identity)
-    with holding(folder):
+    folder = context.stage_folder(FITS, data, identity)
+    with lock_stage(folder):
         if not folder.model.exists():
-            _tune(context, TaskDataModule(data, budget), folder, start, identity)
+            epochs = TaskDataModule(data, budget, context.settings.seed, context.runtime)
+            _tune(context, epochs, folder, start, identity)
         folder.drop_spares()
         folder.checkpoint(metrics.TUNING).unlink(missing_ok=True)
         tensors, metadata = read_tensors(folder.model, exported.FORMAT)
@@ -85,7 +87,8 @@ def fit(context: TransferContext, data: TaskData, budget: Budget, start: Start) 
 
 
 def accuracy_on(test: TaskData, context: TransferContext, found: Fit) -> float:
-    with holding(found.folder):
+    """Scores a fit on the test split, and stores the result for later calls."""
+    with lock_stage(found.folder):
         if not (path := found.folder.path / f"test-{test.content}.json").exists():
             model = FlatModel(context.classifier(test, PROMPTS in found.tensors))
             point = torch.cat([found.tensors[name].reshape(-1) for name in model.trainable])
@@ -100,7 +103,7 @@ class _FitModule(TuningModule):
     def __init__(
         self, model: Classifier, epochs: TaskDataModule, folder: TransferFolder, start: Start
     ) -> None:
-        seed, title = epochs.data.settings.seed, f"{epochs.data.name} {start.title}"
+        seed, title = epochs.seed, f"{epochs.data.name} {start.title}"
         tracker = Tracker(folder.metrics)
         super().__init__(
             model, epochs, folder, tracker, Method(), epochs.schedule, Optimization(), seed, title

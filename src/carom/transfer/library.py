@@ -33,7 +33,7 @@ _TELLING_PARTS = 5
 
 @dataclass(frozen=True)
 class Source:
-    """`seed` is that of its random start, if it is known."""
+    """A trained prompt that a target may start from. `seed` is that of its random start, if it is known."""
 
     name: str
     prompt: Tensor
@@ -43,7 +43,7 @@ class Source:
 
 
 class Library:
-    """Chooses and checks the sources at once. `sources` then trains those that are tasks."""
+    """A target's sources, chosen and checked at once. `sources` then trains those that are tasks."""
 
     def __init__(self, context: TransferContext, data: TaskData, test: TaskData) -> None:
         self.context, self.target, settings = context, data.task, context.settings
@@ -75,7 +75,7 @@ class Library:
         settings, tasks = self.context.settings, {}
         for name in settings.source_tasks:
             task = settings.suite.open(name, settings.seed, settings.max_images)
-            data = TaskData(task, ("train", "val"), settings, self.context.runtime)
+            data = self.context.task_data(task, ("train", "val"))
             if task.signature == self.target.signature or overlaps(
                 fingerprint_images(data.digests), self._images
             ):
@@ -96,12 +96,11 @@ class Library:
             if reason := self._is_own(found, path):
                 self.notes.append(f"Left out {path}, {reason}.")
                 continue
-            unknown += [name] * (found.settings is None)
+            if found.settings is None:
+                unknown.append(name)
             made = found.settings or {}
-            label, seed = (
-                f"{name} (file)" if name in tasks else name,
-                made.get("start.seed", made.get("seed")),
-            )
+            label = f"{name} (file)" if name in tasks else name
+            seed = made.get("start.seed", made.get("seed"))
             lineage = found.trained_on or {name: []}
             sources.append(Source(label, found.prompt, lineage, self._shares(found.classes), seed))
         if refusals:
@@ -117,6 +116,7 @@ class Library:
         return sources
 
     def _is_own(self, found: PromptFile, path: Path) -> str | None:
+        """Returns why a file may have been trained on the target, or None."""
         name = self.target.name
         if found.settings is None:
             named = mentions("/".join(path.parts[-_TELLING_PARTS:]), name)
@@ -142,13 +142,13 @@ class Library:
             yield "The sources come from different random starts, so a mix may cancel. Try match_tokens=true."
 
     def _shares(self, classes: Sequence[str]) -> bool:
-        """Whether it knows half the target's classes. VTAB's numbers name nothing."""
+        """Whether these classes include half of the target's. VTAB's numbers name nothing."""
         own = {*map(spelling_key, self.target.catalog.classes)}
         return self.target.catalog.layout != VTAB and 2 * len(own & {*map(spelling_key, classes)}) >= len(own)
 
 
 def from_scratch(context: TransferContext, data: TaskData, budget: Budget, shared_init: bool = True) -> Fit:
-    """A task's own prompt, which is also put where sources.paths can take it from."""
+    """Tunes a task's own prompt from a random start, and puts it where sources.paths can take it from."""
     settings = context.settings
     seed = None if shared_init else int(digest({data.name: settings.seed}), 16) % 2**32
     found = fit(context, data, budget, Start("from scratch", seed=seed))
@@ -159,7 +159,7 @@ def from_scratch(context: TransferContext, data: TaskData, budget: Budget, share
 
 def _add_to_library(model: Path, folder: Path, name: str) -> None:
     # Two names may have one safe form.
-    mark = f"-{digest({'': name})[:6]}" * (path_part(name) != name)
+    mark = f"-{digest({'': name})[:6]}" if path_part(name) != name else ""
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder / ".lock"):
         if (path := folder / f"{path_part(name)}{mark}.safetensors").exists():
@@ -182,9 +182,8 @@ def _require_fit(found: PromptFile, path: Path, settings: TransferSettings) -> N
             )
     backbone = empty_backbone(settings.arch)
     depth = len(backbone.get_submodule("blocks")._modules) if settings.tuning.name == "deep" else 1
-    if (shape := tuple(found.prompt.shape)) != (
-        wanted := (depth, settings.tuning.tokens, backbone.num_features)
-    ):
+    shape, wanted = tuple(found.prompt.shape), (depth, settings.tuning.tokens, backbone.num_features)
+    if shape != wanted:
         raise InputError(
             f"{path} has prompts of the shape {shape}, but {settings.arch.name} with "
             f"tuning={settings.tuning.name} and tuning.tokens={settings.tuning.tokens} takes {wanted}."

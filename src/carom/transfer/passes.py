@@ -16,35 +16,37 @@ from carom.models.tensors import read_tensors
 from carom.progress import progress_bar
 from carom.records.files import write_bytes
 from carom.records.transfer import FORMAT, PASSES
-from carom.transfer.context import TransferContext, holding, tensor_digest
+from carom.transfer.context import TransferContext, lock_stage, tensor_digest
 from carom.transfer.data import TaskData
 from carom.transfer.mixing.gradients import feature_slopes, per_sample_gradients, streamed_variance
 from carom.transfer.prompt_files import PROMPTS
 
 
 class Passes:
+    """Measures prompts on a task's training split, and caches the results on disk."""
+
     def __init__(self, context: TransferContext, data: TaskData) -> None:
         self.context = context
         self.data = data
         self.labels = torch.tensor([data.task.domain.labels[i] for i in data.indices["train"].tolist()])
 
     def features(self, prompt: Tensor | None) -> Tensor:
-        """Shape (n, d). With None, those of the backbone alone."""
-        return self._kept("features", prompt, self._forward)
+        """The features under a prompt, shape (n, d). With None, those of the backbone alone."""
+        return self._cached("features", prompt, self._forward)
 
     def variances(self, prompt: Tensor) -> Tensor:
-        """Of the per-sample gradients, with the prompt's shape."""
+        """The variances of the per-sample gradients, with the prompt's shape."""
         features = self.features(prompt)
-        return self._kept("variances", prompt, partial(self._backward, features))
+        return self._cached("variances", prompt, partial(self._backward, features))
 
-    def _kept(self, name: str, prompt: Tensor | None, measure: Callable[[Classifier], Tensor]) -> Tensor:
+    def _cached(self, name: str, prompt: Tensor | None, measure: Callable[[Classifier], Tensor]) -> Tensor:
         settings = self.context.settings
         described = {"seed": settings.seed, **settings.model_identity()}
         # bf16 is for minibatch steps only.
         described |= {"double": settings.hardware.precision == "64-true"}
         described |= {"prompt": None if prompt is None else tensor_digest(prompt)}
-        folder = self.context.place(PASSES, self.data, described)
-        with holding(folder):
+        folder = self.context.stage_folder(PASSES, self.data, described)
+        with lock_stage(folder):
             path = folder.path / f"{name}.safetensors"
             # One that is missing or damaged is measured again.
             with suppress(InputError, KeyError):

@@ -31,9 +31,10 @@ _ARRAYS: list[Any] = [
 
 @dataclass(frozen=True)
 class PromptFile:
-    """`prompt` is (depth, tokens, width). Only carom's files know their `settings` and `classes`.
+    """A prompt that was read from a file, and what is known of its training.
 
-    `trained_on` gives some images' hashes for each task or domain that shaped the prompt, if it is known.
+    `prompt` is (depth, tokens, width). Only carom's files know their `settings` and `classes`. `trained_on`
+    gives some images' hashes for each task or domain that shaped the prompt, if it is known.
     """
 
     prompt: Tensor
@@ -77,7 +78,10 @@ def _read_ours(path: Path) -> PromptFile:
 
 
 def _read_vpt(path: Path) -> Tensor:
-    """VPT keeps the first block's prompts (1, p, width) apart from the others' (depth − 1, p, width)."""
+    """Reads the prompts of a file from the VPT repository.
+
+    VPT keeps the first block's prompts (1, p, width) apart from the others' (depth − 1, p, width).
+    """
     try:
         with torch.serialization.safe_globals(_ARRAYS):
             stored = {str(key): value for key, value in read_stored(path).items()}

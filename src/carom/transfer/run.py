@@ -23,7 +23,10 @@ log = logging.getLogger(__name__)
 
 
 def transfer(settings: TransferSettings, config_text: str) -> Transfer:
-    """Does what is left of a transfer. Every fit and pass is kept, for this job and for the others."""
+    """Runs a transfer, resuming a stopped one and only reading a finished one.
+
+    Every fit and pass is kept, for this job and for the others.
+    """
     folder = settings.folder
     # A finished one is only read, and its disk may be read-only.
     finished = folder.result.exists() and folder.data.exists()
@@ -31,7 +34,7 @@ def transfer(settings: TransferSettings, config_text: str) -> Transfer:
     with one_device(hardware, settings.output_dir) as runtime:
         context = TransferContext(settings, runtime)
         task = settings.suite.open(settings.target, settings.seed, settings.max_images)
-        data, test = (TaskData(task, splits, settings, runtime) for splits in (("train", "val"), ("test",)))
+        data, test = context.task_data(task, ("train", "val")), context.task_data(task, ("test",))
         library = Library(context, data, test)
         described = _described(data, test, library)
         sizes = "{train:,} train, {val:,} val and {test:,} test images".format(**described["splits"])

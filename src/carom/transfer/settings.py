@@ -1,4 +1,7 @@
-"""Everything that a transfer is told. Free of torch, so that a sweep can check all its jobs first."""
+"""The settings of a transfer, and the identities that name its folders.
+
+Free of torch, so that a sweep can check all its jobs first.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +35,10 @@ class Budget:
 
 @dataclass(frozen=True)
 class Sources:
-    """The `others` among the tasks, each tuned with `budget`, and `files`. `count` draws some of them."""
+    """Where sources come from: the `others` among the tasks, each tuned with `budget`, and `files`.
+
+    `count` draws some of them.
+    """
 
     others: Flag
     files: tuple[FoundPrompt, ...]
@@ -63,7 +69,7 @@ class TransferSettings(JobSettings):
                 "tuning=shallow. For a head alone, use weighting=linear_probe."
             )
         if self.weighting.uses_sources and not (self.source_tasks or self.sources.files):
-            more = "give task.root more tasks, " * self.sources.others
+            more = "give task.root more tasks, " if self.sources.others else ""
             raise InputError(
                 f"weighting={self.weighting.name} needs sources, and {self.target} has none. Name trained "
                 f"prompts with sources.paths=PATH, {more}or use weighting=scratch."
@@ -79,7 +85,10 @@ class TransferSettings(JobSettings):
 
     @property
     def adds_to_library(self) -> bool:
-        """Not while it reads from there, which would change the sources of a sweep's later jobs."""
+        """Whether this job adds its prompts to the library.
+
+        It does not while it reads from there, which would change the sources of a sweep's later jobs.
+        """
         library = (self.output_dir / _LIBRARY).resolve()
         return not any(library in file.path.resolve().parents for file in self.sources.files)
 
@@ -90,8 +99,9 @@ class TransferSettings(JobSettings):
             return []
         if self.weighting.name == "scratch":
             return [self.library_folder(self.budget, True)]
-        trains = self.weighting.uses_sources and bool(self.source_tasks)
-        return [self.library_folder(self.sources.budget, self.sources.shared_init)] * trains
+        if self.weighting.uses_sources and self.source_tasks:
+            return [self.library_folder(self.sources.budget, self.sources.shared_init)]
+        return []
 
     def library_folder(self, budget: Budget, shared_init: bool) -> Path:
         cut = {"task.images": self.suite.images, "max_images": self.max_images, "shared_init": shared_init}

@@ -28,8 +28,9 @@ _DECIMALS = 3
 
 @dataclass(frozen=True)
 class Weighed:
-    """The passes are those over the training split that the choice needs, even if another job made them.
+    """A weighting's result: where tuning starts, each source's share, and the cost.
 
+    The passes are those over the training split that the choice needs, even if another job made them.
     `singles` are the fits from each source alone.
     """
 
@@ -42,6 +43,8 @@ class Weighed:
 
 
 class Weigher:
+    """Applies the configured weighting to a target's sources."""
+
     def __init__(self, context: TransferContext, data: TaskData, sources: Sequence[Source]) -> None:
         self.context, self.data, self.sources = context, data, sources
         self.weighting, self.budget = context.settings.weighting, context.settings.budget
@@ -74,7 +77,8 @@ class Weigher:
             alignment=chosen.alignment,
         ).cpu()
         weights = weights.round(decimals=_DECIMALS) / weights.round(decimals=_DECIMALS).sum()
-        return replace(self._mixed(weights, weights), forward_passes=count, gradient_passes=count * aligns)
+        mixed = self._mixed(weights, weights)
+        return replace(mixed, forward_passes=count, gradient_passes=count if aligns else 0)
 
     def _best_single(self) -> Weighed:
         singles = [fit(self.context, self.data, self.budget, _alone(source)) for source in self.sources]
@@ -86,7 +90,7 @@ class Weigher:
         return Weighed(_alone(self.sources[place]), shares, gradient_passes=others, singles=singles)
 
     def _panda(self) -> Weighed:
-        """The nearest source, tuned on the target, teaches a fresh prompt."""
+        """PANDA's weighting: the nearest source, tuned on the target, teaches a fresh prompt."""
         of_target, bare = self.passes.features(self._brief.prompt), self.passes.features(None)
         affinity = panda_similarity(self._features, of_target, bare)
         nearest = self.sources[place := best(affinity.tolist())]
@@ -102,7 +106,10 @@ class Weigher:
         return Weighed(start, shares, len(affinity) + 3, 1 + self.budget.epochs)
 
     def _mixed(self, weights: Tensor, affinity: Tensor | None) -> Weighed:
-        """Weights are chosen on mixed features and applied to prompts, so the real mix is scored too."""
+        """Mixes the prompts by the weights, and records the H-scores.
+
+        Weights are chosen on mixed features and applied to prompts, so the real mix is scored too.
+        """
 
         def h(features: Tensor) -> float:
             return float(FORMS[self.weighting.h_score](features, self.passes.labels))
@@ -125,7 +132,7 @@ class Weigher:
         if len(used) == 1:
             return _alone(used[0])
         prompt = (weights.view(-1, 1, 1, 1) * self._matched(self.prompts)).sum(0).float()
-        lineage = {task: mark for source in used for task, mark in source.trained_on.items()}
+        lineage = {task: images for source in used for task, images in source.trained_on.items()}
         return Start(f"from {len(used)} sources", prompt, trained_on=lineage)
 
     def _shares(self, weights: Tensor, affinity: Tensor | None) -> list[Share]:

@@ -12,7 +12,7 @@ from carom.transfer.mixing.settings import ALIGNMENTS
 
 
 def alignment_loss(weights: Any, variances: Any, form: str = "deviation") -> Tensor:
-    """meanᵢ ‖uᵢ − mean(u)‖², for weights (M,) and each source's gradient variances (M, ...).
+    """L_align = meanᵢ ‖uᵢ − mean(u)‖², for weights (M,) and each source's gradient variances (M, ...).
 
     In a mix, source i receives αᵢ times the gradient. So uᵢ is αᵢ√vᵢ, or its square if `form` is "variance".
     """
@@ -25,7 +25,7 @@ def alignment_loss(weights: Any, variances: Any, form: str = "deviation") -> Ten
 
 
 def alignment_term(variances: Tensor, form: str) -> Callable[[Tensor], Tensor]:
-    """The same as a function of α. It keeps only the M × M inner products, so a call costs nothing."""
+    """L_align as a function of α. It keeps only the M × M inner products, so a call costs nothing."""
     check_choice("alignment", form, ALIGNMENTS)
     rows, power = (variances, 2) if form == "variance" else (variances.sqrt(), 1)
     products = rows @ rows.T

@@ -33,7 +33,7 @@ def feature_slopes(features: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 @torch.enable_grad()
 def _fitted_head(x: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """Not scikit-learn's, which has no output for a class that the fold lacks."""
+    """Fits a logistic head. scikit-learn's would have no output for a class that the fold lacks."""
     head = x.new_zeros(classes, x.shape[1], requires_grad=True)
     optimizer = torch.optim.LBFGS(
         [head], max_iter=_HEAD_STEPS, history_size=10, line_search_fn="strong_wolfe"
@@ -51,7 +51,7 @@ def _fitted_head(x: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 @torch.enable_grad()
 def per_sample_gradients(features_of: Callable[[Tensor], Tensor], prompt: Tensor, slopes: Tensor) -> Tensor:
-    """Shape (batch, depth, tokens, width), from one backward pass.
+    """Each sample's gradient for the prompt, shape (batch, depth, tokens, width), from one backward pass.
 
     `features_of` takes a copy of the prompt for each sample, shape (depth, batch, tokens, width). A sample's
     loss depends on its own copy alone, so the gradient of the sum keeps them apart.
@@ -61,7 +61,10 @@ def per_sample_gradients(features_of: Callable[[Tensor], Tensor], prompt: Tensor
 
 
 def streamed_variance(batches: Iterable[Tensor]) -> Tensor:
-    """Along the first dimension, with the divisor n − 1. Only one batch is alive at a time."""
+    """The variance along the batches' first dimension, with the divisor n − 1.
+
+    Only one batch is alive at a time.
+    """
     count, mean, squares = 0, torch.zeros(()), torch.zeros(())
     for batch in batches:
         # Chan's merge, since the difference of two raw moments would cancel.

@@ -1,16 +1,18 @@
 """HGPrompt's weights: the mix of sources whose features score best, and whose gradients agree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
 from torch import Tensor
 
 from carom.checks import NonNegativeFloat, check, check_choice
 from carom.errors import InputError
 from carom.transfer.mixing.alignment import alignment_term, as_variances
 from carom.transfer.mixing.hscore import FORMS, as_numbers
-from carom.transfer.mixing.simplex import minimise
 
 Term = Callable[[Tensor], Tensor]
 
@@ -18,6 +20,9 @@ Term = Callable[[Tensor], Tensor]
 _VERTEX_STARTS = 4
 # A term that varies by less than this share of its size is rounding, which scaling would make a signal.
 _FLAT = 1e-7
+_MOST_STEPS = 100
+# For an objective whose range is about 1.
+_TOLERANCE = 1e-9
 
 
 def mixture_weights(
@@ -66,3 +71,34 @@ def mixture_weights(
     return minimise(
         lambda alpha: torch.stack([factor * term(alpha) for factor, term in scaled]).sum(), starts
     )
+
+
+def minimise(objective: Callable[[Tensor], Tensor], starts: Iterable[Tensor]) -> Tensor:
+    """Minimises over weights that are 0 or more and sum to 1, by SLSQP from each start.
+
+    The result is never worse than a start, and ties go to the earliest.
+    """
+    found = [point for start in starts for point in (start, _descend(objective, start))]
+    with torch.no_grad():
+        return min(found, key=lambda point: round(float(objective(point)) / _TOLERANCE))
+
+
+def _descend(objective: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    @torch.enable_grad()
+    def value_and_slope(x: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        point = start.new_tensor(x, requires_grad=True)
+        value = objective(point)
+        return value.item(), torch.autograd.grad(value, point)[0].cpu().numpy()
+
+    end = minimize(
+        value_and_slope,
+        start.cpu().numpy(),
+        jac=True,
+        method="SLSQP",
+        bounds=[(0, 1)] * len(start),
+        constraints={"type": "eq", "fun": lambda x: x.sum() - 1, "jac": np.ones_like},
+        options={"maxiter": _MOST_STEPS, "ftol": _TOLERANCE},
+    ).x
+    # The constraints hold only to the solver's tolerance.
+    point = start.new_tensor(end).clamp(min=0)
+    return point / point.sum()

@@ -32,7 +32,7 @@ WEIGHTINGS = {
 
 @dataclass(frozen=True)
 class Weighting:
-    """`balance` is λ."""
+    """A way to weigh the sources, with its options. `balance` is λ."""
 
     name: str
     balance: float

@@ -13,7 +13,10 @@ def spot_similarity(sources: Tensor, target: Tensor) -> Tensor:
 
 
 def spot_weights(similarity: Tensor) -> Tensor:
-    """Proportional to the three greatest cosines, clipped at 0. With none above 0, the nearest gets all."""
+    """SPoT's weights: proportional to the three greatest cosines, clipped at 0.
+
+    With none above 0, the nearest gets all.
+    """
     top = similarity.argsort(descending=True, stable=True)[:_SPOT_SOURCES]
     weights = torch.zeros_like(similarity)
     weights[top] = similarity[top].clamp(min=0)

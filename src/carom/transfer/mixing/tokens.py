@@ -20,7 +20,7 @@ def matching_order(prompts: Tensor) -> Tensor:
 
 
 def reordered(values: Tensor, order: Tensor) -> Tensor:
-    """Prompts, or anything of their shape."""
+    """Applies a matching order to prompts, or to anything of their shape."""
     return values.take_along_dim(order[..., None].to(values.device), dim=2)
 
 

@@ -25,7 +25,10 @@ _WRAPPERS = 3
 
 @dataclass(frozen=True)
 class FoundTask:
-    """`splits` lists the entries of train, val and test, or of `WHOLE`, and may add to `notes`."""
+    """A task whose images are not listed yet.
+
+    `splits` lists the entries of train, val and test, or of `WHOLE`, and may add to `notes`.
+    """
 
     name: str
     layout: str
@@ -35,7 +38,11 @@ class FoundTask:
 
 
 def find_tasks(root: Path, cache: Cache) -> list[FoundTask]:
-    """One task's folder, a folder of those, or a dataset in any layout, whose domains are then the tasks."""
+    """Finds the tasks at `root`.
+
+    It may be one task's folder, a folder of those, or a dataset in any layout, whose domains are then the
+    tasks.
+    """
     if not root.exists():
         raise InputError(f"There is no file or folder {root.absolute()}, which task.root names.")
     folder = root
@@ -69,7 +76,7 @@ def find_tasks(root: Path, cache: Cache) -> list[FoundTask]:
 
 
 def _wrapped_task(home: Path) -> Iterator[FoundTask]:
-    """Unpacking leaves folders such as `images` between a task's own and its classes."""
+    """Yields the task in a folder, looking through wrappers such as `images` that unpacking leaves."""
     folder = home
     for _ in range(_WRAPPERS + 1):
         if task := _task_in(folder, home):
@@ -115,7 +122,7 @@ def _task_in(folder: Path, named_after: Path) -> FoundTask | None:
 
 
 def _split_folders(folder: Path) -> dict[str, list[Path]]:
-    """Also those that are named alike around their split, such as seg_train and seg_test."""
+    """A task's split folders by their role, including those named alike, such as seg_train and seg_test."""
     by_stem: dict[str, dict[str, list[Path]]] = {}
     for inner in filter(_holds_some, subfolders(folder)):
         words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", inner.name).lower())
@@ -134,7 +141,7 @@ def _holds_some(folder: Path) -> bool:
 
 
 def _has_classes(folder: Path) -> bool:
-    """By most of its folders, since a task's own may hold a stray image beside its classes."""
+    """Whether most subfolders look like classes. Not all need to, since a task may hold a stray image."""
     filled = [inner for inner in subfolders(folder) if holds_images(inner)]
     leaves = [inner for inner in filled if has_own_images(inner) and not _holds_several(inner)]
     return len(filled) > 1 and 2 * len(leaves) > len(filled)

@@ -13,14 +13,15 @@ from carom.data.cache.folder import Cache
 from carom.data.names import some
 from carom.errors import InputError
 from carom.transfer.tasks.find import WHOLE, FoundTask, find_tasks
-from carom.transfer.tasks.task import Task, catalogue, split_task
+from carom.transfer.tasks.task import Task, index_task, split_task
 from carom.transfer.tasks.vtab import task_key
 
 
 @dataclass(frozen=True)
 class Suite:
-    """`only` names the tasks to use, in order; None takes all. Without `roots`, they are the digits' domains.
+    """The tasks of a transfer.
 
+    `only` names the tasks to use, in order; None takes all. Without `roots`, they are the digits' domains.
     `images` are the sizes of the three splits, for tasks that come without.
     """
 
@@ -44,7 +45,7 @@ class Suite:
 
     @cached_property
     def names(self) -> list[str]:
-        """Those in `only` are known before they are downloaded."""
+        """The tasks' names. Those in `only` are known before they are downloaded."""
         return list(self.only or self._present.values())
 
     def resolve(self, spelling: str) -> str:
@@ -54,7 +55,7 @@ class Suite:
         raise InputError(f"There is no task {spelling!r}. The tasks are {some(self.names, 30)}.")
 
     def home_of(self, name: str) -> tuple[Path, ...]:
-        """Its folder, or before a download the roots."""
+        """A task's folder, or before a download the roots."""
         there = self.roots and all(map(Path.exists, self.roots)) and self._found.get(task_key(name))
         return (there.store.base,) if there else self.roots
 
@@ -67,7 +68,7 @@ class Suite:
 
     def open(self, name: str, seed: int, most: int | None) -> Task:
         if self.roots:
-            catalog, given = catalogue(replace(self._found[task_key(name)], name=name))
+            catalog, given = index_task(replace(self._found[task_key(name)], name=name))
         else:
             whole = digits.catalog()
             [domain] = (domain for domain in whole.domains if task_key(domain.name) == task_key(name))
@@ -93,5 +94,5 @@ class Suite:
         return found
 
     def __getstate__(self) -> dict[str, object]:
-        """A parallel job returns its settings, and what was found holds functions that cannot be sent."""
+        """Pickles without the found tasks, whose functions a parallel job could not send back."""
         return {key: value for key, value in vars(self).items() if key != "_found"}

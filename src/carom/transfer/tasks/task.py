@@ -25,7 +25,7 @@ _LEAST = {"train": 2, "val": 1, "test": 1}
 
 @dataclass(frozen=True)
 class Task:
-    """The catalog has one domain, into which `splits` point."""
+    """A task's images and their splits. The catalog has one domain, into which `splits` point."""
 
     catalog: Catalog
     splits: dict[str, Indices]
@@ -40,14 +40,14 @@ class Task:
 
     @cached_property
     def signature(self) -> str:
-        """Equal for copies of a task, whatever their names and splits."""
+        """A hash that is equal for copies of a task, whatever their names and splits."""
         domain = self.domain
         listing = json.dumps([list(domain.keys), domain.probe() if domain.files else domain.name])
         return hashlib.sha256(listing.encode()).hexdigest()[:16]
 
 
-def catalogue(found: FoundTask) -> tuple[Catalog, dict[str, Indices]]:
-    """The task's images, and the splits that they came in."""
+def index_task(found: FoundTask) -> tuple[Catalog, dict[str, Indices]]:
+    """Lists a task's images, and returns their catalog and the splits that they came in."""
     entries = found.splits()
     if empty := [split for split, own in entries.items() if not own]:
         raise InputError(f"The task {found.name} in {found.store.base} has no {empty[0]} images.")
@@ -94,10 +94,8 @@ def split_task(
             raise InputError(f"The train and {split} splits of {domain.name} share no class. Rename them.")
         own = labels[kept[split]]
         if len(lost := own[~np.isin(own, labels[kept["train"]])]):
-            count, names = (
-                counted(len(lost), f"{split} image"),
-                some(catalog.classes[n] for n in np.unique(lost)),
-            )
+            count = counted(len(lost), f"{split} image")
+            names = some(catalog.classes[n] for n in np.unique(lost))
             notes.append(f"The train split of {domain.name} lacks the classes of {count}: {names}.")
     return Task(replace(catalog, notes=tuple(notes)), kept)
 
@@ -113,7 +111,10 @@ def _require_classes(catalog: Catalog) -> None:
 
 
 def _drawn(shuffled: Indices, sizes: Sequence[int] | None) -> tuple[Indices, Indices, Indices]:
-    """The test keeps a fifth or all that it asks for. If the rest is short, train and val shrink alike."""
+    """Cuts shuffled images into train, val and test.
+
+    The test keeps a fifth or all that it asks for. If the rest is short, train and val shrink alike.
+    """
     count = len(shuffled)
     train, val, test = sizes or (4 * count, count, count)
     usable = min(train + val, count - min(test, max(1, count // 5)))

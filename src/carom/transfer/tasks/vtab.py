@@ -26,7 +26,7 @@ _OTHER_NAMES = {
 
 
 def task_key(name: str) -> str:
-    """Equal for all the spellings of a task's name."""
+    """A key that is equal for all the spellings of a task's name."""
     return spelling_key(_spellings(name)[0])
 
 
