@@ -20,10 +20,9 @@ _MOST = 10**15
 
 
 def random_subspace_gain(n: int, N: int) -> float:
-    """Γ(n/2)·Γ((N−1)/2) / (Γ((n−1)/2)·Γ(N/2)), which is 0 at n = 1.
+    """The most by which a random subspace that contains the training gradient raises a cosine, on average.
 
-    A random subspace of n dimensions that contains the training gradient raises the cosine with any other
-    vector by at most this much on average.
+    It is Γ(n/2)·Γ((N−1)/2) / (Γ((n−1)/2)·Γ(N/2)) for n of N dimensions, and 0 at n = 1.
     """
     _require_dimensions(n, N)
     return 0.0 if n == 1 else RandomCosine(n - 1, N - 1).mean
@@ -54,7 +53,10 @@ class RandomCosine:
 
     @property
     def variance(self) -> float:
-        """Not as the printed difference of two nearly equal numbers, which loses every digit for large n."""
+        """The cosine's variance.
+
+        The printed formula subtracts two nearly equal numbers, and would lose every digit for large n.
+        """
         a, b = self._shape
         if self._certain or self._floor:
             centre = self._expected(lambda rise: rise)

@@ -23,6 +23,7 @@ _BAND = (0.005, 0.995)
 
 
 def alignment(subject: Subject, settings: AnalysisSettings) -> Measurement:
+    """Measures the target gradient's cosine with the Krylov subspace and its controls, by dimension."""
     basis, target = subject.trajectory.table.basis, subject.target_gradient
     K, N, curvature = len(basis), len(subject.start), basis.curvature
     unit = target.gradient / target.gradient.norm()
@@ -69,7 +70,10 @@ def alignment(subject: Subject, settings: AnalysisSettings) -> Measurement:
 
 
 def _minibatch_curves(subject: Subject, unit: Tensor, K: int) -> Iterator[list[float]]:
-    """Several draws of K minibatches. Only the first may be short of them."""
+    """Yields the cosines with the span of 1 to K minibatch gradients, for each of several draws.
+
+    Only the first draw may have fewer than K.
+    """
     minibatches = iter(subject.minibatches)
     with progress_bar("minibatch gradients", "batches", _DRAWS * K) as bar:
 
@@ -96,7 +100,7 @@ def _eigenpairs(subject: Subject, unit: Tensor, K: int, budget: int) -> Eigenpai
         pairs = top_eigenpairs(product, subject.start, K, budget, unit)
         bar.total = bar.n
     if pairs.converged < K:
-        remedy = " Raise eigen_products for the rest." * (pairs.products == budget)
+        remedy = " Raise eigen_products for the rest." if pairs.products == budget else ""
         warnings.warn(
             f"Only {pairs.converged} of the top {K} eigenvectors converged in {pairs.products} products, "
             f"and their curve ends there.{remedy}",

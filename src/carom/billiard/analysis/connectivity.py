@@ -20,7 +20,7 @@ def corners(trajectory: Trajectory) -> list[Tensor]:
 
 
 def connectivity(subject: Subject, settings: AnalysisSettings) -> Measurement:
-    """Along every chord, and then straight from θ₀ to the last wall."""
+    """Measures loss and accuracy along every chord, and then straight from θ₀ to the last wall."""
     table, ends, steps = subject.trajectory.table, corners(subject.trajectory), settings.chord_points
     stops, travelled = [(0.0, 0.0, ends[0])], 0.0
     for done, (one, other) in enumerate(pairwise(ends)):
@@ -48,7 +48,10 @@ def connectivity(subject: Subject, settings: AnalysisSettings) -> Measurement:
 
 
 def barrier(probe: Probe, one: Tensor, other: Tensor, points: int) -> Measurement:
-    """A barrier is the most by which a point of the line is worse than the mix of its ends' values."""
+    """Measures loss and accuracy along the straight line between two points, and their barriers.
+
+    A barrier is the most by which a point of the line is worse than the mix of its ends' values.
+    """
     rows = []
     with progress_bar("along the straight line", "points", points) as bar:
         for step in range(points):

@@ -1,4 +1,4 @@
-"""Other subspaces to hold against the Krylov one: of minibatch gradients, and of top eigenvectors."""
+"""Control subspaces to compare with the Krylov one: of minibatch gradients, and of top eigenvectors."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ def captured(coordinates: Tensor) -> list[float]:
 
 
 def span_cosines(vectors: Iterable[Tensor], unit: Tensor) -> list[float]:
-    """The same for any float64 vectors. One that depends on those before it adds nothing."""
+    """The cosine of `unit` with the span of the first 1, 2, … of any float64 vectors.
+
+    One that depends on those before it adds nothing.
+    """
     kept: list[Tensor] = []
     coordinates = []
     for vector in vectors:
@@ -35,7 +38,7 @@ def span_cosines(vectors: Iterable[Tensor], unit: Tensor) -> list[float]:
 
 @dataclass(frozen=True)
 class Eigenpairs:
-    """By falling |λ|: the values, their relative residuals, and a unit vector's coordinate on each."""
+    """The top eigenvalues by falling |λ|, their relative residuals, and a unit vector's coordinates."""
 
     values: Tensor
     residuals: Tensor
@@ -44,12 +47,15 @@ class Eigenpairs:
 
     @property
     def converged(self) -> int:
-        """How many of the leading pairs have."""
+        """The number of leading pairs that have converged."""
         return int((self.residuals <= EIGEN_TOLERANCE).cumprod(0).sum())
 
 
 def top_eigenpairs(product: Product, like: Tensor, K: int, budget: int, unit: Tensor) -> Eigenpairs:
-    """Lanczos from a random start, which owes nothing to the gradient, until K pairs have converged."""
+    """Finds the top K eigenpairs by Lanczos, in at most `budget` products.
+
+    The start is random, so that the result owes nothing to the gradient.
+    """
     start = torch.randn(len(like), generator=torch.Generator().manual_seed(0)).to(like)
     coordinates = torch.zeros(0, dtype=torch.float64)
     for basis, outside in lanczos_steps(product, start, budget):

@@ -14,11 +14,12 @@ from carom.billiard.geometry.table import Status
 from carom.progress import progress_bar
 from carom.records.measurement import Measurement
 
-# Room beyond the wall on each side, as a share of the table's width.
+# The margin beyond the wall on each side, as a share of the table's width.
 _MARGIN = 0.2
 
 
 def landscape(subject: Subject, settings: AnalysisSettings) -> Measurement:
+    """Measures loss and accuracy on a grid over the plane, and projects the ball's path onto it."""
     table, path = subject.trajectory.table, torch.stack(corners(subject.trajectory))
     axes = _axes(subject, settings.plane, path)
     shadow = path @ axes.T
@@ -45,7 +46,10 @@ def landscape(subject: Subject, settings: AnalysisSettings) -> Measurement:
 
 
 def _axes(subject: Subject, plane: str, path: Tensor) -> Tensor:
-    """Two orthonormal rows of coordinates. Where the plane's vectors span too little, g and Hg fill in."""
+    """The plane's axes, as two orthonormal rows of coordinates.
+
+    Where the plane's vectors span too little, g and Hg fill in.
+    """
     basis = subject.trajectory.table.basis
     first = path[1] if len(path) > 1 else subject.trajectory.ball.direction
     if plane == "target":

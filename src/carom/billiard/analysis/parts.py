@@ -1,4 +1,4 @@
-"""Measuring a part by its name."""
+"""Running one part of an analysis by its name: alignment, connectivity or landscape."""
 
 import warnings
 
@@ -12,7 +12,7 @@ from carom.records.measurement import Measurement
 
 
 def measure(part: str, subject: Subject, settings: AnalysisSettings) -> Measurement | None:
-    """None, with a warning, if the trajectory has nothing for this part to measure."""
+    """Measures one part. Returns None, with a warning, if the trajectory has nothing for it to measure."""
     trajectory = subject.trajectory
     if not len(trajectory.table.basis):
         raise InputError("The training gradient is zero at the start, so there is no subspace to analyse.")

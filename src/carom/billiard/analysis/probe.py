@@ -25,7 +25,10 @@ def top_1(outputs: Any, targets: Any) -> Tensor:
 
 @dataclass
 class Probe:
-    """`known` holds the readings so far, by the point's bytes. A stopped analysis goes on from them."""
+    """Measures loss and accuracy at a point, and caches the result.
+
+    `known` holds the readings so far, by the point's bytes. A stopped analysis goes on from them.
+    """
 
     train: Objective
     target: Objective

@@ -1,4 +1,7 @@
-"""What an analysis is asked to measure. Free of torch, so that a sweep can check it before any job."""
+"""The settings of an analysis, and the identity under which each of its parts is stored.
+
+Free of torch, so that a sweep can check it before any job.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +18,10 @@ MOST_GRID = 201
 
 @dataclass(frozen=True)
 class AnalysisSettings:
-    """docs/analysis.md describes each. `eigen_products` is None for eight a dimension."""
+    """Which parts to measure, and how finely; see docs/analysis.md.
+
+    `eigen_products` is None for eight a dimension.
+    """
 
     parts: tuple[str, ...]
     eigen_products: NonNegativeInt | None
@@ -38,7 +44,10 @@ class AnalysisSettings:
 
 @dataclass(frozen=True)
 class AnalysisConfig:
-    """With two `models`, only the barrier between them is measured."""
+    """The analysis of a stored run: its settings, and how many images it reads.
+
+    With two `models`, only the barrier between them is measured.
+    """
 
     analysis: AnalysisSettings
     gradient_images: PositiveInt | None

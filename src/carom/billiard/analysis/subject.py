@@ -16,9 +16,10 @@ from carom.billiard.settings import BilliardSettings
 
 @dataclass(frozen=True)
 class Subject:
-    """`minibatches` gives source data, in the form that `target`'s loss function takes.
+    """A trajectory with the source and target objectives that its analysis needs.
 
-    `target_samples` is given only where that function is known to be a plain mean over samples.
+    `minibatches` gives source data, in the form that `target`'s loss function takes. `target_samples` is
+    given only where that function is known to be a plain mean over samples.
     """
 
     trajectory: Trajectory

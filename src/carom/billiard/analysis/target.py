@@ -20,7 +20,10 @@ SHARDS = 8
 
 @dataclass(frozen=True)
 class TargetGradient:
-    """`halves` is r, the mean cosine between the gradients of two halves. One sample has none."""
+    """The target's mean gradient, with an estimate of its sampling noise.
+
+    `halves` is r, the mean cosine between the gradients of two halves. One sample has none.
+    """
 
     gradient: Tensor
     samples: int
@@ -35,7 +38,10 @@ class TargetGradient:
 
 
 def target_gradient(target: Objective, point: Tensor, samples: int | None = None) -> TargetGradient:
-    """A caller who gives `samples` vouches that the loss is a plain mean over them, which saves a pass."""
+    """Computes the target's gradient at a point, and how well two halves of the samples agree on it.
+
+    A caller who gives `samples` vouches that the loss is a plain mean over them, which saves a pass.
+    """
     if samples is not None:
         sums = _shard_sums(target, point, samples)
         gradient = sums.sum(0) / samples
@@ -49,7 +55,10 @@ def target_gradient(target: Objective, point: Tensor, samples: int | None = None
 
 
 def _checked_shard_sums(target: Objective, point: Tensor, samples: int, gradient: Tensor) -> Tensor:
-    """No shards, if a part of a batch is not a batch or the parts' gradients are not the whole's."""
+    """The shards' gradient sums, checked against the whole gradient.
+
+    There are none if a part of a batch is not a batch, or the parts do not add up to the whole.
+    """
     try:
         sums = _shard_sums(target, point, samples)
         if (sums.sum(0) / samples - gradient).norm() <= 1e-3 * gradient.norm():
@@ -62,7 +71,10 @@ def _checked_shard_sums(target: Objective, point: Tensor, samples: int, gradient
 
 
 def _shard_sums(target: Objective, point: Tensor, samples: int) -> Tensor:
-    """Samples are dealt to the shards in turn, so that data sorted by class gives like halves."""
+    """Sums the samples' gradients in each of `SHARDS` shards.
+
+    Samples are dealt to the shards in turn, so that data sorted by class gives like halves.
+    """
     sums, dealt = torch.zeros(SHARDS, len(point), dtype=torch.float64, device=point.device), 0
     with progress_bar("target gradient", "samples", samples) as bar:
         for batch in map(target.unpack, target.batches):

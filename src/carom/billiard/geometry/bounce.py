@@ -21,7 +21,10 @@ _MAX_ROLLS = 8
 
 @dataclass(frozen=True)
 class Ball:
-    """`direction` is the unit vector it leaves along, and `gradient` is Qᵀ∇ℓ at its position."""
+    """The ball's state.
+
+    `direction` is the unit vector it leaves along, and `gradient` is Qᵀ∇ℓ at its position.
+    """
 
     position: Tensor
     direction: Tensor
@@ -41,7 +44,10 @@ class Wall:
 
 
 def reflect(direction: Tensor, normal: Tensor) -> Tensor:
-    """(I − 2nnᵀ)p. The paper leaves the projected normal shorter than 1, which is no reflection."""
+    """Reflects a direction in a wall: (I − 2nnᵀ)p, for the unit normal n.
+
+    The paper leaves the projected normal shorter than 1, which is no reflection.
+    """
     normal = normal / normal.norm()
     turned = direction - 2 * (direction @ normal) * normal
     return turned / turned.norm()

@@ -18,11 +18,14 @@ class Sample(Protocol):
     def __iter__(self) -> Iterator[Any]: ...
 
     def select(self, places: list[int]) -> Iterable[Any]:
-        """The inputs of the samples at these rising places, in batches."""
+        """Returns batches of the inputs of the samples at these ascending positions."""
 
 
 class IndexedObjective(Objective):
-    """The model gives a row of outputs a sample. `targets` are those of all ranks' samples, end to end."""
+    """An objective that keeps each sample's outputs, and can rerun chosen samples.
+
+    The model must give one row of outputs a sample. `targets` are those of all ranks' samples, end to end.
+    """
 
     batches: Sample
 
@@ -42,12 +45,12 @@ class IndexedObjective(Objective):
         self._latest: Tensor | None = None
 
     def latest_outputs(self) -> Tensor:
-        """Every sample's, from the latest whole pass."""
+        """Every sample's outputs from the latest whole pass."""
         return self._joined([] if self._latest is None else [self._latest])
 
     @torch.no_grad()
     def outputs(self, point: Tensor, places: Tensor) -> Tensor:
-        """Those of the samples at some rising places."""
+        """Runs the model on the samples at these ascending positions, and returns their outputs."""
         self.passes.loss += len(places) / self.size
         first, batcher = self._share.start, self.batcher
         own = [place - first for place in places.tolist() if first <= place < self._share.stop]

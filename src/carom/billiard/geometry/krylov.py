@@ -14,7 +14,10 @@ Product = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class Basis:
-    """`vectors` is Qᵀ, shape (k, N), beside the model. `hessian` is QᵀHQ as measured, (k, k) on the CPU."""
+    """An orthonormal basis Q of the Krylov subspace, and the Hessian restricted to it.
+
+    `vectors` is Qᵀ, shape (k, N), beside the model. `hessian` is QᵀHQ as measured, (k, k) on the CPU.
+    """
 
     vectors: Tensor
     hessian: Tensor
@@ -29,12 +32,15 @@ class Basis:
 
     @property
     def asymmetry(self) -> float:
-        """A true Hessian is symmetric, so this estimates the products' relative error at no cost."""
+        """The relative asymmetry of QᵀHQ, which estimates the products' error: a true Hessian has none."""
         size = float(self.hessian.norm())
         return float((self.hessian - self.hessian.T).norm()) / size if size else 0.0
 
     def first(self, k: int) -> "Basis":
-        """A copy, since a checkpoint would store all of a tensor that it has a view of."""
+        """The basis of the first k vectors.
+
+        It is a copy, since a checkpoint would store all of a tensor that it has a view of.
+        """
         return Basis(self.vectors[:k].clone(), self.hessian[:k, :k].clone())
 
     def project(self, vector: Tensor) -> Tensor:
@@ -51,7 +57,7 @@ class Basis:
 
 
 def lanczos(product: Product, start: Tensor, K: int, known: Basis | None = None) -> Basis:
-    """At most K vectors from K products with H, stored in `start`'s dtype.
+    """Builds a basis of at most K vectors from K products with H, stored in `start`'s dtype.
 
     `known` is a basis from the same products and start. The result is the same with it, only sooner.
     """
@@ -63,10 +69,10 @@ def lanczos(product: Product, start: Tensor, K: int, known: Basis | None = None)
 def lanczos_steps(
     product: Product, start: Tensor, K: int, known: Basis | None = None
 ) -> Iterator[tuple[Basis, float]]:
-    """After each product: the basis so far, and the length of the product's part outside it.
+    """Yields, after each product, the basis so far and the length of the product's part outside it.
 
-    Raw powers H^k g overflow and lose rank, so each product is orthogonalised against every earlier
-    vector. The basis stops short when a product adds nothing but rounding: the subspace is then invariant.
+    Raw powers H^k g overflow and lose rank, so each product is orthogonalised against every earlier vector.
+    The basis stops short when a product adds nothing but rounding: the subspace is then invariant.
     """
     K = min(K, len(start))
     epsilon = torch.finfo(start.dtype).eps

@@ -63,7 +63,7 @@ class Objective:
         return loss, float(other)
 
     def loss_and_gradient(self, point: Tensor) -> tuple[float, Tensor]:
-        """The gradient is float64, so that a difference of two loses nothing more."""
+        """The loss and its gradient, which is float64 so that a difference of two loses nothing more."""
         self.passes.gradient += 1
         point = point.detach().requires_grad_()
         with torch.enable_grad():
@@ -109,7 +109,7 @@ class Objective:
         return float(total / samples), derived / samples
 
     def _saw(self, outputs: Any, first: int) -> None:
-        """A subclass may keep the outputs of this rank's samples from `first` on."""
+        """A hook for subclasses, called with the outputs of this rank's samples from `first` on."""
 
     def unpack(self, batch: Any) -> tuple[Any, Any]:
         if not isinstance(batch, tuple | list) or len(batch) != 2:
@@ -119,7 +119,7 @@ class Objective:
 
 
 def _gradient(value: Tensor, point: Tensor, create_graph: bool = False) -> Tensor:
-    """Zero where `value` does not depend on the point, as with a constant loss or a linear one's slope."""
+    """∂value/∂point, or zero where `value` does not depend on it, as with a linear loss's slope."""
     if not value.requires_grad:
         return torch.zeros_like(point)
     return torch.autograd.grad(value, point, create_graph=create_graph, materialize_grads=True)[0]

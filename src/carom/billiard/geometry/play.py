@@ -50,8 +50,10 @@ def launch(
         basis = lanczos(product, (gradient / gradient.abs().max()).to(start.dtype), settings.K, known)
         # A trajectory's passes are its method's cost, whoever made them.
         spared = 0 if known is None else len(basis) if len(known) >= settings.K else len(known) - 1
-        objective.passes.hessian += spared * (settings.hvp == "exact")
-        objective.passes.gradient += spared * (settings.hvp != "exact")
+        if settings.hvp == "exact":
+            objective.passes.hessian += spared
+        else:
+            objective.passes.gradient += spared
         if settings.hvp == "finite_difference":
             _warn_if_inaccurate(basis, start, settings.epsilon)
         direction = first_direction(basis.curvature, settings.K)
@@ -101,13 +103,19 @@ def advance(trajectory: Trajectory, objective: Objective, settings: "BilliardSet
 
 
 def _latest_outputs(objective: Objective, settings: "BilliardSettings") -> Tensor | None:
-    """The paper's search is kept as it is, without a forecast."""
+    """The outputs from which to forecast the next wall.
+
+    None for the paper's search, which has no forecast.
+    """
     wanted = settings.search == "interpolate"
     return objective.latest_outputs() if wanted and isinstance(objective, IndexedObjective) else None
 
 
 def require_agreement(first: float, second: float, rounding: float, delta_loss: float) -> None:
-    """Allows for rounding, as from shuffled batches, and for noise far below the wall's tolerance."""
+    """Refuses an objective that gave two different losses at one point.
+
+    It allows for rounding, as from shuffled batches, and for noise far below the wall's tolerance.
+    """
     if not abs(first - second) <= max(100 * rounding * abs(first), 1e-5 * delta_loss):
         raise InputError(
             f"Two passes over the batches disagree: the same parameters gave losses of {first:.8g} and "
@@ -117,7 +125,10 @@ def require_agreement(first: float, second: float, rounding: float, delta_loss: 
 
 
 def _warn_if_inaccurate(basis: Basis, start: Tensor, epsilon: float) -> None:
-    """A step that rounding swallows gives products of zero, which asymmetry alone would not show."""
+    """Warns if the finite-difference products look inaccurate.
+
+    A step that rounding swallows gives products of zero, which asymmetry alone would not show.
+    """
     step = epsilon * basis.vectors[0]
     error = max(basis.asymmetry, float(((start + step - start) - step).double().norm()) / epsilon)
     if error > TOLERABLE_ERROR:

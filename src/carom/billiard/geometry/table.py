@@ -1,4 +1,4 @@
-"""The billiard table: the points θ₀ + Qz whose loss is at most ℓ_th."""
+"""The billiard table, and the reasons why a ball stops on it."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,6 +13,8 @@ WALL_TOLERANCE = 0.05
 
 @dataclass(frozen=True)
 class Table:
+    """The points θ₀ + Qz whose loss is at most ℓ_th."""
+
     start: Tensor
     basis: Basis
     start_loss: float
@@ -25,6 +27,8 @@ class Table:
 
 
 class Status(StrEnum):
+    """Whether the ball is still rolling, or why it stopped."""
+
     ROLLING = "rolling"
     COMPLETE = "complete"
     NO_WALL = "no_wall"

@@ -1,4 +1,4 @@
-"""The ball's path, kept as K numbers a point."""
+"""The ball's path, kept as K numbers a point, and its form in a checkpoint."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +60,7 @@ class Trajectory:
 
 
 def to_state(trajectory: Trajectory) -> dict[str, Any]:
-    """Tensors, numbers and text alone, so that it loads with `weights_only=True`."""
+    """Converts a trajectory to tensors, numbers and text alone, which load with `weights_only=True`."""
     table = trajectory.table
     return {
         "table": {**vars(table), "basis": dict(vars(table.basis))},

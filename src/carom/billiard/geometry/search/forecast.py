@@ -25,7 +25,11 @@ _TRUST, _SIGHT = 2.0, 8.0
 def forecast(
     ray: Ray, h: float, objective: IndexedObjective, point_at: Callable[[float], Tensor], outputs: Tensor
 ) -> tuple[Trial, Tensor | None] | None:
-    """A wall, with its gradient if that pass confirmed it. None leaves the ray to the safeguarded search."""
+    """Tries to find the wall from forecasts of each sample's outputs.
+
+    Returns the wall, with its gradient if that pass confirmed it. None leaves the ray to the safeguarded
+    search.
+    """
     curves, step = _Curves(objective, outputs), first_step(ray, h)
     everyone = torch.arange(len(outputs), device=outputs.device)
     for _ in range(_WHOLE_PASSES):
@@ -42,9 +46,9 @@ def forecast(
         doubtful = curves.doubtful(step)
         curves.add(doubtful, step, objective.outputs(point_at(step), doubtful))
         # Another partial pass is cheap beside a gradient pass that misses the band.
-        settled = abs(curves.loss(step) - ray.aim(step)) < ray.tolerance / 6
+        converged = abs(curves.loss(step) - ray.aim(step)) < ray.tolerance / 6
         step = curves.wall(ray, step)
-        if settled:
+        if converged:
             break
     for _ in range(_GRADIENT_PASSES):
         loss, gradient = objective.loss_and_gradient(point_at(step))
@@ -106,7 +110,7 @@ class _Curves:
         return (low + high) / 2
 
     def doubtful(self, step: float) -> Tensor:
-        """Where a wrong forecast would cost most: the loss is steep, and the outputs have far to go."""
+        """The samples whose wrong forecast would cost most: a steep loss, and outputs that move far."""
         expected = self.at(step)
         steepness = torch.maximum(self._steepness(expected), self._steepness(self.value))
         # A parabola's error falls faster than a line's towards its latest point.

@@ -9,13 +9,13 @@ _RATIO = (math.sqrt(5) - 1) / 2
 
 
 def golden(ray: Ray, h: float) -> Trial | Status:
-    """Stops at the first trial that is on the wall, in either phase."""
+    """Finds the wall by bracketing and golden section, stopping at the first trial that is on it."""
     bracket = _bracket(ray, h)
     return _section(ray, *bracket) if isinstance(bracket, tuple) else bracket
 
 
 def _bracket(ray: Ray, h: float) -> tuple[float, float] | Trial | Status:
-    """Algorithm 2: from inside, go on by strides that double; from outside, halve the step."""
+    """Brackets the wall by Algorithm 2: from inside, go on by strides that double; from outside, halve."""
     trial = ray.trial(h)
     inside, stride = trial.miss < 0, h
     for _ in range(MAX_PASSES):

@@ -16,11 +16,12 @@ _PATIENCE = 3
 
 
 def first_step(ray: Ray, h: float) -> float:
-    """h, or less where the known slope and curvature put the wall nearer."""
+    """The first step to try: h, or less where the known slope and curvature put the wall nearer."""
     return max(_crossing(ray, _fit(ray, []), 0.0, h), 1e-6 * min(h, 1.0))
 
 
 def interpolate(ray: Ray, h: float) -> Trial | Status:
+    """Finds the wall by safeguarded interpolation, or returns why there is none."""
     low, high = 0.0, math.inf
     finite: list[Trial] = []
     widths: list[float] = []
@@ -68,7 +69,7 @@ def _fit(ray: Ray, trials: list[Trial]) -> Curve:
 
 
 def _through(points: dict[float, float]) -> Curve:
-    """Lagrange's polynomial."""
+    """Lagrange's polynomial through the points."""
     return lambda x: sum(
         y * math.prod((x - b) / (a - b) for b in points if b != a) for a, y in points.items()
     )

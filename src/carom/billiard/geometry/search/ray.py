@@ -42,11 +42,11 @@ class Ray:
         return (self.floor(step) + self.threshold) / 2
 
     def trial(self, step: float) -> Trial:
-        """One loss pass."""
+        """Measures the loss at a step, in one pass, and judges it."""
         return self.judge(step, self.loss_at(step))
 
     def judge(self, step: float, loss: float) -> Trial:
-        """A loss that is not finite counts as outside."""
+        """Compares a loss with the wall's band. A loss that is not finite counts as outside."""
         if not math.isfinite(loss):
             return Trial(step, math.inf, math.inf, arrived=False)
         return Trial(step, loss, loss - self.aim(step), self.floor(step) <= loss <= self.threshold)
