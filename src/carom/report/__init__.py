@@ -1,1 +1,1 @@
-"""Tables made from stored results. Needs no torch."""
+"""Tables, figures and dashboards made from stored records, without torch."""

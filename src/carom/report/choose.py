@@ -1,4 +1,4 @@
-"""The four selection rules, over every setting that was tried for one seed and held-out domain."""
+"""Applying the four selection rules to every setting that was tried for one seed and held-out domain."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -16,7 +16,10 @@ RULES = {
 
 
 class Choice(NamedTuple):
-    """`settings` counts those that could compete, and `queries` the models scored on the target."""
+    """The model that a rule chose, with its accuracy on the target.
+
+    `settings` counts those that could compete, and `queries` the models scored on the target.
+    """
 
     accuracy: float
     run: Run
@@ -26,28 +29,32 @@ class Choice(NamedTuple):
 
 
 def choose(rule: str, domain: str, runs: Sequence[Run], warmup: bool = False) -> Choice | None:
-    """`runs` are one method's for one seed, whatever they hold out. `warmup` chooses among their warm-ups."""
-    entrants = []
+    """Chooses a model for the held-out `domain` by `rule`, or returns None if no run allows it.
+
+    `runs` are one method's for one seed, whatever they hold out. `warmup` chooses among their warm-ups.
+    """
+    finalists = []
     for run in sorted(
         (run for run in runs if run.held_out == {domain}), key=lambda run: run.rank, reverse=True
     ):
         candidates = _candidates(run, warmup)
         if rule == "leave_one_out":
             scored = _by_paired_runs(run, runs, warmup)
-            entrants += [(*scored[best([score for score, _ in scored])], run)] if scored else []
+            if scored:
+                finalists.append((*scored[best([score for score, _ in scored])], run))
         elif candidates:
             candidate = candidates[select(rule, candidates, domain)]
-            entrants.append((validation(rule, candidate, domain), candidate, run))
-    if not entrants:
+            finalists.append((validation(rule, candidate, domain), candidate, run))
+    if not finalists:
         return None
-    _, candidate, run = entrants[best([score for score, *_ in entrants])]
+    _, candidate, run = finalists[best([score for score, *_ in finalists])]
     if candidate.target_in_accuracy is None:
         return None
-    looks = {
-        "target_last": len(entrants),
-        "target_best": sum(len(_candidates(r, warmup)) for *_, r in entrants),
+    queries = {
+        "target_last": len(finalists),
+        "target_best": sum(len(_candidates(r, warmup)) for *_, r in finalists),
     }
-    return Choice(candidate.target_in_accuracy, run, candidate.step, len(entrants), looks.get(rule, 0))
+    return Choice(candidate.target_in_accuracy, run, candidate.step, len(finalists), queries.get(rule, 0))
 
 
 def _candidates(run: Run, warmup: bool) -> list[Candidate]:
@@ -55,7 +62,10 @@ def _candidates(run: Run, warmup: bool) -> list[Candidate]:
 
 
 def _by_paired_runs(run: Run, runs: Sequence[Run], warmup: bool) -> list[tuple[float, Candidate]]:
-    """Each candidate whose step all the paired runs have, with their mean accuracy on their other domain."""
+    """Scores each candidate by the paired runs' mean accuracy on their other held-out domain.
+
+    A candidate is left out unless all the paired runs have its step.
+    """
     by_step: dict[int, list[float]] = {}
     for paired in runs:
         if paired.rank == run.rank and paired.held_out > run.held_out:

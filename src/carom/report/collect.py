@@ -24,6 +24,8 @@ from carom.report.transfer.section import transfer_blocks
 
 @dataclass
 class Collection:
+    """The records found under some folders, and a line for each that could not be used."""
+
     runs: list[Run] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
@@ -31,19 +33,20 @@ class Collection:
 
 
 def collect(roots: Sequence[Path]) -> Collection:
+    """Reads every run, analysis and transfer under `roots`. A bad record is listed, and stops nothing."""
     found, seen = Collection(), set[str]()
     for root in roots:
         if not root.is_dir():
             raise InputError(f"There is no folder {root}. Give a sweep's output_dir.")
         for folder, names in _folders(root, seen, found):
-            with _noting(folder, found):
+            with _recording_errors(folder, found):
                 _read(folder, names, found)
     if not (found.runs or found.measurements or found.transfers or found.problems):
         raise InputError(
             f"There are no runs under {', '.join(map(str, roots))}. Give a sweep's output_dir, or a "
             "DomainBed sweep's folder."
         )
-    found.runs = _once_each(_with_content(found.runs), found.problems)
+    found.runs = _without_duplicates(_with_content(found.runs), found.problems)
     # Analyses share the parts that they have in common.
     parts = {key_of({"": [each.kind, each.settings, each.data]}): each for each in found.measurements}
     found.measurements = list(parts.values())
@@ -52,7 +55,8 @@ def collect(roots: Sequence[Path]) -> Collection:
 
 
 @contextmanager
-def _noting(path: Path, found: Collection) -> Iterator[None]:
+def _recording_errors(path: Path, found: Collection) -> Iterator[None]:
+    """Turns an error in reading `path` into one of the collection's problems."""
     try:
         yield
     except (InputError, OSError) as error:
@@ -78,7 +82,7 @@ def _read(folder: Path, names: list[str], found: Collection) -> None:
     run = RunFolder(folder)
     parts = sorted(filter(FILE_NAME.fullmatch, names))
     for name in parts:
-        with _noting(folder / name, found):
+        with _recording_errors(folder / name, found):
             found.measurements.append(_drawable(read_measurement(folder / name)))
     if folder.name == plans.FOLDER:
         for plan in (folder / name for name in names if name.endswith(".json") and not is_clutter(name)):
@@ -103,7 +107,7 @@ def _read(folder: Path, names: list[str], found: Collection) -> None:
 
 
 def _checked(run: Run) -> Run:
-    """One odd file should cost its own run, and not the whole report."""
+    """Returns the run, or raises if it cannot be scored, so that one odd file does not stop the report."""
     if not run.candidates or not isinstance(run.seed, int) or not run.held_out < {*run.domains}:
         raise ValueError("no candidates, seed or held-out domain")
     for candidate in (*run.candidates, *run.warmup_candidates):
@@ -132,13 +136,13 @@ def _add_transfer(transfer: Transfer, folder: Path, found: Collection) -> None:
 
 
 def _drawable(found: Measurement) -> Measurement:
-    """Raises now what would otherwise stop the whole report."""
+    """Returns the measurement, or raises now what would otherwise stop the whole report."""
     list(analysis_blocks([found]))
     return found
 
 
 def _with_content(runs: list[Run]) -> list[Run]:
-    """A run without a hash of its images joins those of its fingerprint, if they all have the same one."""
+    """Gives a run without a hash of its images that of its fingerprint's other runs, if they agree."""
     contents: dict[str | None, set[str]] = {}
     for run in runs:
         if run.data.get("content"):
@@ -151,7 +155,8 @@ def _with_content(runs: list[Run]) -> list[Run]:
     ]
 
 
-def _once_each(runs: list[Run], problems: list[str]) -> list[Run]:
+def _without_duplicates(runs: list[Run], problems: list[str]) -> list[Run]:
+    """Keeps one of each repeated run, a fully scored one if possible, and lists the others as problems."""
     kept: dict[object, Run] = {}
     for run in sorted(runs, key=lambda run: not run.fully_scored):
         place = (*map(key_of, (run.backbone, run.data, run.method)), run.dataset, run.rank, run.seed)

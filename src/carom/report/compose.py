@@ -8,12 +8,10 @@ from carom.records.measurement import Measurement
 from carom.records.transfer import Transfer
 from carom.report.analysis.section import analysis_blocks
 from carom.report.choose import RULES
-from carom.report.costs import costs
 from carom.report.document import Block, Bullets, Chart, Heading, Paragraph, Table
 from carom.report.gaps import setting_name
 from carom.report.grouping import Dataset, Section
-from carom.report.numerals import NONE, duration, percent
-from carom.report.scores import Estimate, Scores, mean_of, scores
+from carom.report.scores import NONE, Estimate, Scores, costs, duration, mean_of, percent, scores
 from carom.report.transfer.section import transfer_blocks
 
 _MOST_PROBLEMS = 200
@@ -21,6 +19,8 @@ _MOST_PROBLEMS = 200
 
 @dataclass(frozen=True)
 class Report:
+    """The records that a report covers, and the options for showing them."""
+
     sections: list[Section]
     problems: list[str]
     rules: Sequence[str]
@@ -30,6 +30,7 @@ class Report:
 
 
 def compose(report: Report) -> list[Block]:
+    """Lays out a report as blocks, ready for any format."""
     runs = sum(len(dataset.runs) for section in report.sections for dataset in section.datasets)
     error = "DomainBed's error, which understates it" if report.domainbed_error else "standard error"
     blocks: list[Block] = [
@@ -56,9 +57,10 @@ def compose(report: Report) -> list[Block]:
     blocks += transfer_blocks(report.transfers, report.domainbed_error)
     blocks += analysis_blocks(report.measurements)
     if report.problems:
-        more = len(report.problems) - _MOST_PROBLEMS
-        rest = [f"And {more:,} more, which --format csv lists."] * (more > 0)
-        blocks += [Heading(2, "Not in the tables"), Bullets([*report.problems[:_MOST_PROBLEMS], *rest])]
+        listed = report.problems[:_MOST_PROBLEMS]
+        if more := len(report.problems) - len(listed):
+            listed.append(f"And {more:,} more, which --format csv lists.")
+        blocks += [Heading(2, "Not in the tables"), Bullets(listed)]
     return blocks
 
 

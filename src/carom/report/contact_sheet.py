@@ -1,4 +1,4 @@
-"""A row of images for each class and a column for each domain, where a wrong label stands out."""
+"""A dataset's contact sheet: a row of images for each class, and a column for each domain."""
 
 from pathlib import Path
 
@@ -17,19 +17,20 @@ _ROW = _SIDE + 4
 
 
 def contact_sheet(findings: Findings) -> Image.Image:
-    """Each cell shows the first, middle and last readable image, decoded as training decodes it."""
+    """Draws the first, middle and last readable image of each class and domain, as training decodes it."""
     catalog = findings.catalog
     classes, domains = catalog.classes[:_MOST_CLASSES], catalog.domains[:_MOST_DOMAINS]
     cut = (len(classes), len(domains)) != (len(catalog.classes), len(catalog.domains))
-    size = (_MARGIN + len(domains) * _CELL, _HEADER * (1 + cut) + len(classes) * _ROW + _GAP)
+    footer = _HEADER if cut else 0
+    size = (_MARGIN + len(domains) * _CELL, _HEADER + len(classes) * _ROW + _GAP + footer)
     # Not white, which would hide the edges of sketches and of transparent images.
     sheet = Image.new("RGB", size, "#e8e8e8")
     draw = ImageDraw.Draw(sheet)
     font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 14)
 
-    def write(text: str, x: int, y: int, anchor: str, room: int) -> None:
+    def write(text: str, x: int, y: int, anchor: str, max_width: int) -> None:
         text = " ".join(text.encode(errors="replace").decode().split())[:200]
-        while len(text) > 1 and font.getlength(text) > room:
+        while len(text) > 1 and font.getlength(text) > max_width:
             text = text[:-2] + "…"
         draw.text((x, y), text, "black", font, anchor)
 

@@ -19,7 +19,10 @@ _EXPERIMENTS = {
 
 
 def workspace(entity: str, project: str, name: str) -> workspaces.Workspace:
-    """Runs are grouped down to the method, so a line is a mean over seeds and any other settings."""
+    """Builds the workspace, without saving it.
+
+    Runs are grouped down to the method, so a line is a mean over seeds and any other settings.
+    """
     sections: dict[str, list[Any]] = {
         "Results": [
             panels.WeavePanelSummaryTable(table_name="results"),
@@ -98,7 +101,7 @@ def outline(view: Any) -> str:
 
 
 def panel_keys(panel: Any) -> list[str]:
-    """The logged keys that a panel reads."""
+    """Lists the logged keys that a panel reads."""
     if isinstance(panel, panels.LinePlot):
         return [getattr(key, "name", str(key)) for key in (panel.x, *panel.y)]
     if isinstance(panel, panels.BarPlot):
@@ -107,8 +110,9 @@ def panel_keys(panel: Any) -> list[str]:
 
 
 def _accuracy(rule: str) -> panels.BarPlot:
+    oracle = "" if rule == "source_val" else " (an oracle)"
     return panels.BarPlot(
-        title=f"Target accuracy under {rule}" + " (an oracle)" * (rule != "source_val"),
+        title=f"Target accuracy under {rule}{oracle}",
         metrics=[f"target_accuracy/{rule}", f"warmup_accuracy/{rule}"],
     )
 

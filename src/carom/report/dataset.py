@@ -18,6 +18,7 @@ _GAP = 2
 
 
 def describe_counts(catalog: Catalog, benchmark: Benchmark | None) -> str:
+    """Describes a dataset's layout, and counts its images by class and domain."""
     counts = [Counter(domain.labels) for domain in catalog.domains]
     rows = [
         ["class", *(domain.name for domain in catalog.domains)],
@@ -52,6 +53,8 @@ def describe_counts(catalog: Catalog, benchmark: Benchmark | None) -> str:
 
 
 def describe_findings(findings: Findings, everything: bool) -> str:
+    """Lists unreadable, damaged and duplicate images: the first few of each, or `everything`."""
+
     def section(title: str, lines: Sequence[str]) -> list[str]:
         shown = list(lines if everything else lines[:_SHOWN])
         if more := len(lines) - len(shown):

@@ -1,9 +1,18 @@
-"""A report as blocks of plain text, which each format then escapes in its own way."""
+"""The blocks that a report is made of, which each format then escapes in its own way.
+
+Figures are only described here, so that text output does not load matplotlib.
+"""
 
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from carom.records import measurement
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -24,14 +33,14 @@ class Bullets:
 
 @dataclass(frozen=True)
 class Table:
-    """The first row is the header, and the first column names the rows."""
+    """Rows of text. The first row is the header, and the first column names the rows."""
 
     rows: list[list[str]]
 
 
 @dataclass(frozen=True)
 class Chart:
-    """(mean, error) in per cent, by panel, row and series. Only HTML draws it."""
+    """A dot chart of accuracies: (mean, error) in per cent, by panel, row and series. Only HTML draws it."""
 
     caption: str
     panels: dict[str, dict[str, dict[str, tuple[float, float | None]]]]
@@ -39,16 +48,39 @@ class Chart:
 
 @dataclass(frozen=True)
 class Picture:
-    """`draw` makes a matplotlib figure. Only HTML asks it to."""
+    """A caption, and a function that makes its matplotlib figure. Only HTML calls it."""
 
     caption: str
-    draw: Callable[[], Any]
+    draw: Callable[[], "Figure"]
 
 
 Block = Heading | Paragraph | Bullets | Table | Chart | Picture
 
 
+@dataclass(frozen=True)
+class FigureSpec:
+    """A figure's name, caption and data, from which it is drawn on demand.
+
+    `name` is safe as a file's. `draw_function` names a function under this package, which takes `content`.
+    """
+
+    name: str
+    caption: str
+    rows: measurement.Table
+    draw_function: str
+    content: Any
+
+    @property
+    def picture(self) -> Picture:
+        return Picture(self.caption, self.draw)
+
+    def draw(self) -> "Figure":
+        module, _, function = self.draw_function.rpartition(".")
+        figure: Figure = getattr(import_module(f"{__package__}.{module}"), function)(self.content)
+        return figure
+
+
 def visible(text: str) -> str:
-    """Line breaks, terminal codes and bytes that are no text, spelt out."""
+    """Spells out line breaks, terminal codes and bytes that are no text."""
     odd = ("Cc", "Cs", "Zl", "Zp")
     return "".join(ascii(char)[1:-1] if unicodedata.category(char) in odd else char for char in text)

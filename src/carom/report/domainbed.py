@@ -1,4 +1,4 @@
-"""DomainBed's results format: a folder for each run, with a JSON line for each evaluation."""
+"""Reading and writing DomainBed's results: a folder for each run, with a JSON line for each evaluation."""
 
 import json
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ _BACKBONE = ("resnet18", "resnet50_augmix", "vit", "dinov2", "backbone", "clip_b
 
 
 def read_run(folder: Path) -> Run | str:
-    """The run, or the reason why it does not count."""
+    """Reads a DomainBed run, or returns the reason why it does not count."""
     done = (folder / "done").exists()
     try:
         lines = (folder / RESULTS).read_bytes().splitlines()

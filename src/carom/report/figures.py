@@ -1,4 +1,4 @@
-"""Drawing a report's charts, and turning any figure into files."""
+"""Drawing with matplotlib: shared colours and helpers, the accuracy chart, and rendering to files."""
 
 import io
 import logging
@@ -8,16 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
+from carom.records.measurement import Table
 from carom.report.document import Chart, visible
 
-# Okabe and Ito's colours, with a shape each for print.
+# Okabe and Ito's colours. Each series also has its own mark or dash, for print.
+BLUE, ORANGE, GREEN, RED, PURPLE, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#666666"
 _STYLES = {
-    "source_val": {"color": "#0072B2", "marker": "o"},
-    "leave_one_out": {"color": "#009E73", "marker": "s"},
-    "target_last": {"color": "#E69F00", "marker": "^", "markerfacecolor": "white"},
-    "target_best": {"color": "#D55E00", "marker": "D", "markerfacecolor": "white"},
+    "source_val": {"color": BLUE, "marker": "o"},
+    "leave_one_out": {"color": GREEN, "marker": "s"},
+    "target_last": {"color": ORANGE, "marker": "^", "markerfacecolor": "white"},
+    "target_best": {"color": RED, "marker": "D", "markerfacecolor": "white"},
 }
 _COLUMNS = 5
 # Names are neither mathematics nor outlines, so the browser draws any script. The salt fixes the file's ids.
@@ -34,7 +38,7 @@ _METADATA: Any = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {
 
 
 def rendered(draw: Callable[[], Figure], *endings: str, title: str = "") -> dict[str, bytes]:
-    """A figure's file in each format, whatever the user's matplotlibrc says."""
+    """Renders a figure in each file format, whatever the user's matplotlibrc says."""
     # It narrates each glyph that it embeds in a PDF.
     logging.getLogger("fontTools").setLevel(logging.WARNING)
     files = {ending: io.BytesIO() for ending in endings}
@@ -52,6 +56,7 @@ def rendered(draw: Callable[[], Figure], *endings: str, title: str = "") -> dict
 
 
 def dots(chart: Chart) -> Figure:
+    """Draws accuracies as dots with error bars: a row for each method, and a mark for each rule."""
     labels = list(next(iter(chart.panels.values())))
     rules = [
         rule
@@ -84,5 +89,11 @@ def dots(chart: Chart) -> Figure:
     return figure
 
 
+def column(table: Table, name: str) -> NDArray[np.float64]:
+    """Returns a table's column as an array. What was not measured becomes NaN, which is not drawn."""
+    return np.array([row[name] for row in table], dtype=float)
+
+
 def wrapped(name: str, width: int, lines: int = 2) -> str:
+    """Wraps a name to fit as a label, and cuts it with an ellipsis if it is too long."""
     return "\n".join(textwrap.wrap(visible(name), width, max_lines=lines, placeholder="…"))

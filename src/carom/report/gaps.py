@@ -10,6 +10,7 @@ from carom.report.runs import Run
 
 
 def gaps(section: Section) -> Iterator[str]:
+    """Yields a line for each row of the section that lacks runs."""
     for dataset in section.datasets:
         for label in section.labels:
             lacks = _lacks(dataset, dataset.rows[label]) if label in dataset.rows else ["every run"]
@@ -18,7 +19,7 @@ def gaps(section: Section) -> Iterator[str]:
 
 
 def setting_name(run: Run, row: list[Run]) -> str:
-    """What sets the run's setting apart within its row."""
+    """Names a run's setting by what sets it apart within its row."""
     settings = list({other.rank: other.setting for other in row}.values())
     shared = {key: value for key, value in run.setting.items() if all(key in other for other in settings)}
     return differences(shared, settings)
@@ -29,7 +30,9 @@ def _lacks(dataset: Dataset, runs: list[Run]) -> list[str]:
     settings = {run.rank: run for run in runs}
     present = {(run.held_out, run.seed, run.rank) for run in runs}
     paired = any(run.val_domain is not None for run in runs)
-    expected = [(name,) for name in dataset.domains] + list(combinations(dataset.domains, 2)) * paired
+    expected: list[tuple[str, ...]] = [(name,) for name in dataset.domains]
+    if paired:
+        expected += combinations(dataset.domains, 2)
     lacks = []
     for held_out in expected:
         seeds_by_gap: dict[str, list[int]] = {}

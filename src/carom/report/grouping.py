@@ -21,7 +21,7 @@ _USES_TARGET = {"images": "trained on the target's images", "labels": "trained o
 
 @dataclass(frozen=True)
 class Dataset:
-    """`rows` holds each method's runs, by its label."""
+    """The runs on one copy of a dataset. `rows` holds each method's, by its label."""
 
     name: str
     title: str
@@ -35,56 +35,67 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Section:
+    """The datasets that were run with one backbone, and the labels of their rows in order."""
+
     title: str
     labels: list[str]
     datasets: list[Dataset]
 
 
 def sections(runs: Sequence[Run], by: Sequence[str] = ()) -> list[Section]:
-    """Each value of a setting named in `by` gets its own row, so that no rule chooses among them."""
+    """Sorts runs into a section for each backbone.
+
+    Each value of a setting named in `by` gets its own row, so that no rule chooses among them.
+    """
     known = sorted({key for run in runs for key in run.setting})
     if unknown := [key for key in by if key not in known]:
         raise InputError(f"No run has the setting {unknown[0]!r}. Their settings are {', '.join(known)}.")
-    groups = grouped([_promoted(run, by) for run in runs], lambda run: key_of(run.backbone))
+    groups = grouped([_moved_to_method(run, by) for run in runs], lambda run: key_of(run.backbone))
     groups.sort(key=lambda group: (group[0].backbone["uses_target"] != "none", key_of(group[0].backbone)))
     backbones = [group[0].backbone for group in groups]
     return [_section(group, _backbone_title(group[0].backbone, backbones), by) for group in groups]
 
 
 def differences(values: Mapping[str, Any], others: Iterable[Mapping[str, Any]]) -> str:
-    """`key=value` for each key in which some of the others differ."""
+    """Writes `key=value` for each key in which some of the others differ."""
     others = list(others)
     keys = [key for key in values if any(other.get(key) != values[key] for other in others)]
-    return " ".join(f"{key}={spelt(values[key])}" for key in keys)
+    return " ".join(f"{key}={value_text(values[key])}" for key in keys)
 
 
-def spelt(value: Any) -> str:
+def value_text(value: Any) -> str:
+    """Writes a setting's value briefly: a list as its length and hash, and a digest cut short."""
     if isinstance(value, list):
         return f"{len(value)} ({digest({'': value})[:4]})"
     return str(value)[:19] if str(value).startswith("sha256:") else str(value)
 
 
 def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> list[list[_Item]]:
+    """Groups items that have the same key, in the order of first appearance."""
     groups: dict[Any, list[_Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return list(groups.values())
 
 
-def _promoted(run: Run, keys: Sequence[str]) -> Run:
+def _moved_to_method(run: Run, keys: Sequence[str]) -> Run:
+    """Makes the named settings part of the run's method, so that each value gets a row."""
     moved = {key: run.setting[key] for key in keys if key in run.setting}
     rest = {key: value for key, value in run.setting.items() if key not in moved}
     return replace(run, method=run.method | moved, setting=rest)
 
 
-def _backbone_title(backbone: Mapping[str, Any], everyone: Sequence[Mapping[str, Any]]) -> str:
+def _backbone_title(backbone: Mapping[str, Any], backbones: Sequence[Mapping[str, Any]]) -> str:
     size, cut, uses = backbone.get("arch.image_size"), backbone.get("max_images"), backbone["uses_target"]
     parts = [f"{backbone['arch']} at {size} pixels" if size else backbone["arch"]]
-    parts += ["random weights"] * (backbone.get("arch.pretrained") is False)
-    parts += [f"splits cut to {cut} images"] * bool(cut)
-    parts += [_USES_TARGET.get(uses, f"uses_target={uses}")] * (uses != "none")
-    said = ("arch", "arch.image_size", "max_images", "uses_target")
-    alike = [other for other in everyone if all(other.get(key) == backbone.get(key) for key in said)]
+    if backbone.get("arch.pretrained") is False:
+        parts.append("random weights")
+    if cut:
+        parts.append(f"splits cut to {cut} images")
+    if uses != "none":
+        parts.append(_USES_TARGET.get(uses, f"uses_target={uses}"))
+    stated = ("arch", "arch.image_size", "max_images", "uses_target")
+    alike = [other for other in backbones if all(other.get(key) == backbone.get(key) for key in stated)]
     return ", ".join(filter(None, [*parts, differences(backbone, alike)]))
 
 
@@ -120,8 +131,11 @@ def _place(name: str, usual: Sequence[str]) -> tuple[int, str]:
 
 
 def _label(method: Mapping[str, Any], with_tuning: bool, by: Sequence[str]) -> str:
-    keys = [] if method["method"] == "zero_shot" else [*["tuning"] * with_tuning, "head_init"]
-    extras = [f"{key}={spelt(method[key])}" for key in (*keys, *by) if key in method]
-    return " ".join(
-        [method["method"], *([f"from {method['warmup']}"] if "warmup" in method else []), *extras]
-    )
+    words = [method["method"]]
+    if "warmup" in method:
+        words.append(f"from {method['warmup']}")
+    keys = []
+    if method["method"] != "zero_shot":
+        keys = ["tuning", "head_init"] if with_tuning else ["head_init"]
+    words += [f"{key}={value_text(method[key])}" for key in (*keys, *by) if key in method]
+    return " ".join(words)

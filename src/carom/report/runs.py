@@ -15,9 +15,10 @@ _DATA = ("dataset.domains", "dataset.aliases", "dataset.class_map", "dataset.ski
 
 @dataclass(frozen=True)
 class Run:
-    """Runs share a table if `backbone` and `data` agree, and a row if `method` does.
+    """A finished run, with its settings split by their part in a report.
 
-    A selection rule chooses among a row's `setting`s.
+    Runs share a table if `backbone` and `data` agree, and a row if `method` does. A selection rule chooses
+    among a row's `setting`s.
     """
 
     path: Path
@@ -50,6 +51,7 @@ class Run:
 
 
 def from_result(path: Path, result: Result) -> Run:
+    """Converts one of carom's stored results to a `Run`."""
     settings = setting_of(result.settings)
     backbone = {key: value for key, value in settings.items() if key.partition(".")[0] == "arch"}
     backbone |= {"max_images": settings["max_images"], "uses_target": result.uses_target}
@@ -76,6 +78,7 @@ def from_result(path: Path, result: Result) -> Run:
 
 
 def caveats_of(result: Result) -> list[str]:
+    """Lists what a reader should know before comparing the result with others."""
     caveats = []
     if reasons := result.data.get("split_differs"):
         caveats.append(f"The splits are not DomainBed's: {'; '.join(reasons)}.")

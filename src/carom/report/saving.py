@@ -7,14 +7,14 @@ from carom.progress import progress_bar
 from carom.records.csv_files import csv_text
 from carom.records.files import write_bytes
 from carom.records.locks import locked
-from carom.report.figure_spec import FigureSpec
+from carom.report.document import FigureSpec
 from carom.report.figures import rendered
 
 FORMAT = 1
 
 
 def save_figures(specs: Sequence[FigureSpec], folder: Path) -> list[Path]:
-    """Returns the PNG files."""
+    """Writes each figure and its data into `folder`, and returns the PNG files."""
     folder.mkdir(parents=True, exist_ok=True)
     # Parallel jobs each redraw their dataset's grid.
     with locked(folder / ".lock"), progress_bar("drawing", "figures", len(specs), brief=True) as bar:

@@ -1,17 +1,24 @@
-"""A method's figures under one rule: by domain, by dataset and over all datasets, each with its seeds."""
+"""A method's accuracy over seeds and its cost, and how a table's cell writes them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev, stdev
+from typing import Any
 
 from carom.report.choose import Choice, choose
 from carom.report.runs import Run
 
+# The cell of a value that was not measured.
+NONE = "–"
+
 
 @dataclass(frozen=True)
 class Estimate:
-    """A fraction for each seed. It is `partial` if some choice was made among fewer settings than others."""
+    """A fraction that was measured once for each seed.
+
+    It is `partial` if some choice was made among fewer settings than others.
+    """
 
     by_seed: dict[int, float]
     partial: bool = False
@@ -28,12 +35,12 @@ class Estimate:
         return (pstdev if domainbed else stdev)(values) / math.sqrt(len(values))
 
     def cells(self, domainbed: bool) -> dict[str, float | None]:
-        """Under their names in a report's CSV."""
+        """The mean, error and number of seeds, under their names in a report's CSV."""
         return {"value": self.mean, "standard_error": self.error(domainbed), "seeds": len(self.by_seed)}
 
 
 def mean_of(parts: Sequence[Estimate]) -> Estimate:
-    """Within each seed that has every part, since a mean without its hardest part would flatter."""
+    """Averages the parts within each seed that has them all, since a missing hard part would flatter."""
     seeds = sorted(set.intersection(*(set(part.by_seed) for part in parts)))
     means = {seed: fmean(part.by_seed[seed] for part in parts) for seed in seeds}
     return Estimate(means, any(part.partial for part in parts))
@@ -41,7 +48,10 @@ def mean_of(parts: Sequence[Estimate]) -> Estimate:
 
 @dataclass(frozen=True)
 class Scores:
-    """By domain. `gain` is the paired difference from the warm-up under the same rule, if there is one."""
+    """A method's choices and accuracy under one rule, by domain.
+
+    `gain` is the paired difference from the warm-up under the same rule, if there is one.
+    """
 
     choices: dict[str, dict[int, Choice]]
     accuracy: dict[str, Estimate]
@@ -55,7 +65,7 @@ class Scores:
 
 
 def scores(rule: str, runs: Sequence[Run]) -> Scores:
-    """`runs` are one row's, on one dataset."""
+    """Applies `rule` to one row's runs on one dataset, for each domain and seed."""
     settings = len({run.rank for run in runs})
     by_seed = {seed: [run for run in runs if run.seed == seed] for seed in sorted({run.seed for run in runs})}
 
@@ -65,10 +75,50 @@ def scores(rule: str, runs: Sequence[Run]) -> Scores:
     choices = {domain: chosen(domain, warmup=False) for domain in runs[0].domains}
     accuracy, gain = {}, {}
     for domain, own in choices.items():
-        partial, start = (
-            any(choice.settings < settings for choice in own.values()),
-            chosen(domain, warmup=True),
-        )
+        partial = any(choice.settings < settings for choice in own.values())
+        start = chosen(domain, warmup=True)
         accuracy[domain] = Estimate({seed: choice.accuracy for seed, choice in own.items()}, partial)
         gain[domain] = Estimate({s: own[s].accuracy - start[s].accuracy for s in own if s in start}, partial)
     return Scores(choices, accuracy, gain if runs[0].warmup_candidates else None)
+
+
+def costs(runs: Sequence[Run]) -> dict[str, float | None]:
+    """Sums up the time, memory and passes of one row's runs.
+
+    A value is None unless every run recorded it. Passes are a run's mean.
+    """
+
+    def over(key: str, combine: Callable[[list[float]], float]) -> float | None:
+        values = [run.cost[key] for run in runs if key in run.cost]
+        return combine(values) if len(values) == len(runs) else None
+
+    passes = ("batch_gradient_passes", "batch_loss_passes", "gradient_passes", "loss_passes")
+    return {
+        "runs": len(runs),
+        "seconds_a_run": over("seconds", fmean),
+        "seconds_in_all": over("seconds", sum),
+        "peak_memory_bytes": over("peak_memory_bytes", max),
+        **{key: over(key, fmean) for key in passes},
+    }
+
+
+def number(value: Any, form: str) -> str:
+    return NONE if value is None else format(value, form)
+
+
+def percent(estimate: Estimate, domainbed_error: bool, signed: bool = False) -> str:
+    """Writes an estimate in per cent, as `mean ± error (seeds)`, with † if it is partial."""
+    if not estimate.by_seed:
+        return NONE
+    error = estimate.error(domainbed_error)
+    spread = "" if error is None else f" ± {100 * error:.1f}"
+    mean = f"{100 * estimate.mean:+z.1f}" if signed else f"{100 * estimate.mean:.1f}"
+    mark = "†" if estimate.partial else ""
+    return f"{mean}{spread} ({len(estimate.by_seed)}){mark}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return NONE
+    unit, size = ("s", 1) if seconds < 100 else ("min", 60) if seconds < 6000 else ("h", 3600)
+    return f"{seconds / size:,.1f} {unit}"

@@ -17,17 +17,18 @@ _FOOTNOTE = (
 
 
 def summarise(results: Sequence[Result]) -> str:
-    """One table for each set of runs that differ in the held-out domain alone, so that no mean mixes more."""
+    """Tabulates results, with one table for each set of runs that differ in the held-out domain alone."""
     single = [result for result in results if result.val_domain is None]
     paired = len(results) - len(single) if single else 0
-    note = [f"Runs that held out two domains, for leave_one_out, are not shown: {paired}."] * bool(paired)
     results = single or results
     groups: dict[str, dict[str, Result]] = {}
     for result in results:
         key = json.dumps([_shared(result), result.data["fingerprint"]], sort_keys=True)
         groups.setdefault(key, {})[result.test_domain] = result
-    tables = [_table(list(group.values()), results) for group in groups.values()]
-    return "\n\n".join([*tables, *note, _FOOTNOTE])
+    parts = [_table(list(group.values()), results) for group in groups.values()]
+    if paired:
+        parts.append(f"Runs that held out two domains, for leave_one_out, are not shown: {paired}.")
+    return "\n\n".join([*parts, _FOOTNOTE])
 
 
 def _shared(result: Result) -> dict[str, Any]:
@@ -36,11 +37,15 @@ def _shared(result: Result) -> dict[str, Any]:
 
 def _title(result: Result, everything: Sequence[Result]) -> str:
     """Names the settings that set this table apart from others of the same dataset, model and method."""
-    kin = [
+    related = [
         r for r in everything if (r.dataset, r.arch, r.method) == (result.dataset, result.arch, result.method)
     ]
-    varied = [key for key, value in _shared(result).items() if any(r.settings.get(key) != value for r in kin)]
-    shown = dict.fromkeys([*_ALWAYS_SHOWN, *["val_domain"] * (result.val_domain is not None), *varied])
+    varied = [
+        key for key, value in _shared(result).items() if any(r.settings.get(key) != value for r in related)
+    ]
+    if result.val_domain is not None:
+        varied.insert(0, "val_domain")
+    shown = dict.fromkeys([*_ALWAYS_SHOWN, *varied])
     random = " (random weights)" if result.settings["arch.pretrained"] is False else ""
     return " ".join(f"{key}={result.settings[key]}" for key in shown) + random
 
@@ -59,6 +64,7 @@ def _table(group: list[Result], everything: Sequence[Result]) -> str:
         label = "mean" if len(rows) == domains else f"mean of {len(rows)} of {domains}"
         rows.append((label, [fmean(column) for column in zip(*(values for _, values in rows), strict=True)]))
 
+    # Padded here, since a rule's name spans several columns, which tabulate cannot do.
     widths = [max(len(method), 5 if first.warmup else 11) for method in methods]
     margin = max(len("held out"), *(len(name) for name, _ in rows))
 

@@ -10,13 +10,14 @@ from matplotlib.ticker import MaxNLocator
 
 from carom.records.measurement import Table
 from carom.report.analysis.grids import Cell, Grid
-from carom.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, column
-from carom.report.figures import wrapped
+from carom.report.figures import BLUE, GREEN, GREY, ORANGE, PURPLE, column, wrapped
 
 _DIMENSION = "subspace dimension"
 
 
 def curves(grid: Grid) -> Figure:
+    """Draws the target gradient's cosine with each kind of subspace, against the dimension."""
+
     def panel(axes: Axes, cell: Cell) -> None:
         table = cell.table("curves")
         _line(axes, table, "krylov", "Krylov", color=BLUE, marker="o", lw=1.8, zorder=5)
@@ -33,6 +34,8 @@ def curves(grid: Grid) -> Figure:
 
 
 def directions(grid: Grid) -> Figure:
+    """Draws the first direction's cosine with the target's descent, against the dimension."""
+
     def panel(axes: Axes, cell: Cell) -> None:
         table = cell.table("curves")
         axes.axhline(0, color="black", lw=0.6)
@@ -45,7 +48,7 @@ def directions(grid: Grid) -> Figure:
 
 
 def spectra(grid: Grid) -> Figure:
-    """Every seed is drawn, since a mean of values ranked by size would mix their signs."""
+    """Draws Ritz values and eigenvalues for every seed, since a mean by rank would mix their signs."""
 
     def panel(axes: Axes, cell: Cell) -> None:
         axes.axhline(0, color="black", lw=0.6)
@@ -64,10 +67,10 @@ def _line(axes: Axes, table: Table, name: str, label: str, **style: Any) -> None
 
 
 def _panels(
-    grid: Grid, draw: Callable[[Axes, Cell], None], across: str, up: str, same_scale: bool = True
+    grid: Grid, draw: Callable[[Axes, Cell], None], xlabel: str, ylabel: str, same_scale: bool = True
 ) -> Figure:
     width = max(4.2, 0.9 + 2.05 * len(grid.domains))
-    figure = Figure((width, 0.9 + 2 * len(grid.rows) + 0.3 * (width < 8)), layout="constrained")
+    figure = Figure((width, 0.9 + 2 * len(grid.rows) + (0.3 if width < 8 else 0)), layout="constrained")
     panels = figure.subplots(len(grid.rows), len(grid.domains), sharey=same_scale, squeeze=False)
     handles: dict[str, Any] = {}
     for row, (label, cells) in zip(panels, grid.rows.items(), strict=True):
@@ -82,13 +85,14 @@ def _panels(
                 axes.spines[:].set_color("#cccccc")
                 continue
             draw(axes, cell)
-            axes.set_title(wrapped(domain, 24) + f" ({len(cell.seeds)} seeds)" * (len(cell.seeds) > 1))
+            seeds = f" ({len(cell.seeds)} seeds)" if len(cell.seeds) > 1 else ""
+            axes.set_title(wrapped(domain, 24) + seeds)
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
             axes.grid(color="#e5e5e5", lw=0.6)
             lines, labels = axes.get_legend_handles_labels()
             handles |= dict(zip(labels, lines, strict=True))
-    figure.supxlabel(across, fontsize="medium")
-    figure.supylabel(up, fontsize="medium")
+    figure.supxlabel(xlabel, fontsize="medium")
+    figure.supylabel(ylabel, fontsize="medium")
     columns = 5 if width >= 8 else 3 if width >= 5 else 2
     figure.legend(handles.values(), handles, loc="outside upper center", ncols=columns, frameon=False)
     return figure

@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from scipy.interpolate import RectBivariateSpline, RegularGridInterpolator
 
 from carom.records.measurement import Measurement, Table
-from carom.report.canvas import RED, column
+from carom.report.figures import RED, column
 
 _FINE = 161
 _ROUGH = "wall, roughly: raise the grid"
@@ -49,7 +49,7 @@ def landscape(found: Measurement) -> Figure:
 
 
 def _surface(grid: Table, name: str) -> tuple[Any, Any, Any]:
-    """A bicubic spline through the measured points, or those alone if some are not finite."""
+    """Interpolates a loss over the grid by a bicubic spline, unless some of its values are not finite."""
     xs, ys = np.unique(column(grid, "x")), np.unique(column(grid, "y"))
     values = column(grid, name).reshape(len(ys), len(xs))
     if not np.isfinite(values).all():
@@ -69,7 +69,7 @@ def _resolves_wall(found: Measurement, train: tuple[Any, Any, Any]) -> bool:
 
 
 def _path(axes: Axes, path: Table) -> set[str]:
-    """Returns the names of the styles that it used."""
+    """Draws the ball's path, and returns the names of the styles that it used."""
     x, y, off = (column(path, name) for name in ("x", "y", "off_plane"))
     exact = int(np.argmax(off > 0)) if off.any() else len(path)
     pieces = {"later path, projected": slice(exact - 1, None), "path in the plane": slice(exact)}

@@ -8,17 +8,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from carom.records.measurement import Measurement, Table
-from carom.report.canvas import BLUE, GREY, RED, column
+from carom.report.figures import BLUE, GREY, RED, column
 
 
 def paths(found: Measurement) -> Figure:
-    """Loss above and accuracy below, for the trajectory if there is one, and for the line."""
+    """Draws loss above and accuracy below, for the trajectory if there is one, and for the line."""
     tables = list(found.tables.values())
     has_accuracy = bool(np.isfinite(column(tables[0], "train_accuracy")).any())
     widths, height = [2.4, 1] if len(tables) > 1 else [1], 3.9 if has_accuracy else 2.5
     figure = Figure((7.2 if len(tables) > 1 else 4.2, height), layout="constrained")
     panels = figure.subplots(
-        1 + has_accuracy, len(tables), sharex="col", sharey="row", squeeze=False, width_ratios=widths
+        2 if has_accuracy else 1, len(tables), sharex="col", sharey="row", squeeze=False, width_ratios=widths
     )
     _profile(panels[:, -1], found.tables["line"], "fraction", slice(None))
     panels[-1, -1].set_xlabel("from A to B")

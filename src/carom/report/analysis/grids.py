@@ -15,18 +15,21 @@ _ARCHS = ("vit_b32", "vit_b16", "vit_l14")
 
 @dataclass(frozen=True)
 class Cell:
-    """One alignment for each seed."""
+    """The alignments of one backbone and held-out domain, one for each seed."""
 
     seeds: list[Measurement]
 
     def table(self, name: str) -> Table:
-        """The mean over seeds, as far as all of them go."""
+        """Averages the named table over seeds, as far as all of them go."""
         return [_mean(rows) for rows in zip(*(seed.tables[name] for seed in self.seeds), strict=False)]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """`copy` tells apart datasets that share a name. `rows` holds the cells by label and domain."""
+    """One dataset's alignments.
+
+    `copy` tells apart datasets that share a name. `rows` holds the cells by label and domain.
+    """
 
     dataset: str
     copy: str
@@ -35,6 +38,7 @@ class Grid:
 
 
 def grids(alignments: Sequence[Measurement]) -> list[Grid]:
+    """Sorts alignments into a grid for each copy of a dataset."""
     copies: dict[tuple[str, str], list[Measurement]] = {}
     for found in alignments:
         # A cut split uses other images for each seed, so only the fingerprint can be compared.
@@ -43,7 +47,8 @@ def grids(alignments: Sequence[Measurement]) -> list[Grid]:
         copies.setdefault((found.settings.get("dataset", ""), data), []).append(found)
     names = [name for name, _ in copies]
     return [
-        _grid(name, data[:6] * (names.count(name) > 1), copies[name, data]) for name, data in sorted(copies)
+        _grid(name, data[:6] if names.count(name) > 1 else "", copies[name, data])
+        for name, data in sorted(copies)
     ]
 
 
@@ -61,7 +66,10 @@ def _grid(dataset: str, copy: str, alignments: list[Measurement]) -> Grid:
 
 
 def _row_settings(found: Measurement) -> dict[str, Any]:
-    """A second held-out domain changes the sources, so such an analysis is no further seed."""
+    """The settings that decide an alignment's row.
+
+    They include a second held-out domain, which changes the sources.
+    """
     return setting_of(found.settings) | {"val_domain": found.settings.get("val_domain")}
 
 
@@ -70,22 +78,22 @@ def _order(settings: dict[str, Any]) -> tuple[Any, ...]:
     return (_ARCHS.index(arch) if arch in _ARCHS else len(_ARCHS)), arch, settings.get("K"), key_of(settings)
 
 
-def _label(settings: dict[str, Any], everyone: Sequence[dict[str, Any]]) -> str:
+def _label(settings: dict[str, Any], all_settings: Sequence[dict[str, Any]]) -> str:
     if "arch" not in settings:
         return ""
-    said = {key: settings[key] for key in ("arch", "arch.image_size")}
-    alike = [other for other in everyone if said.items() <= other.items()]
+    stated = {key: settings[key] for key in ("arch", "arch.image_size")}
+    alike = [other for other in all_settings if stated.items() <= other.items()]
     # The budget follows K unless it is set.
     follows = all(other["analysis.eigen_products"] == 8 * other["K"] for other in alike)
     apart = []
     for key, value in settings.items():
         # warmup.rho tells apart only rows with the same warmup.
         parent = key.partition(".")[0] if "." in key else None
-        kin = [other for other in alike if parent is None or other.get(parent) == settings.get(parent)]
+        related = [other for other in alike if parent is None or other.get(parent) == settings.get(parent)]
         if (value is not None or key != "val_domain") and not (follows and key == "analysis.eigen_products"):
-            apart.append(differences({key: value}, kin))
-    random = ", random weights" * (settings["arch.pretrained"] is False)
-    return " ".join(filter(None, [f"{said['arch']}, {said['arch.image_size']} px{random}", *apart]))
+            apart.append(differences({key: value}, related))
+    random = ", random weights" if settings["arch.pretrained"] is False else ""
+    return " ".join(filter(None, [f"{stated['arch']}, {stated['arch.image_size']} px{random}", *apart]))
 
 
 def _mean(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from carom.records.measurement import TOLERABLE_ERROR, Measurement
 from carom.report.analysis.grids import Grid, grids
 from carom.report.analysis.specs import grid_specs, grid_title, own_spec, title
 from carom.report.document import Block, Bullets, Heading, Paragraph, Table
-from carom.report.numerals import number
+from carom.report.scores import number
 
 _COSINES = {
     "krylov": "Krylov",
@@ -19,6 +19,7 @@ _BARRIERS = ("train_loss", "target_loss", "train_accuracy", "target_accuracy")
 
 
 def analysis_blocks(measurements: Sequence[Measurement]) -> Iterator[Block]:
+    """Yields the tables and figures of alignments, connectivity and landscapes."""
     if not measurements:
         return
     yield Heading(2, "Analysis, with the target's labels")
@@ -34,8 +35,8 @@ def analysis_blocks(measurements: Sequence[Measurement]) -> Iterator[Block]:
         )
         for grid in grids(alignments):
             yield _cosines(grid)
-            if doubts := list(_doubts(grid)):
-                yield Bullets(doubts)
+            if warnings := list(_warnings(grid)):
+                yield Bullets(warnings)
             yield from (spec.picture for spec in grid_specs(grid))
     if lines := [found for found in measurements if "line" in found.tables]:
         yield Heading(3, "Connectivity")
@@ -70,7 +71,7 @@ def _cosines(grid: Grid) -> Table:
     return Table(rows)
 
 
-def _doubts(grid: Grid) -> Iterator[str]:
+def _warnings(grid: Grid) -> Iterator[str]:
     for label, cells in grid.rows.items():
         for domain, cell in cells.items():
             if (error := max(seed.summary["asymmetry"] for seed in cell.seeds)) > TOLERABLE_ERROR:

@@ -1,4 +1,4 @@
-"""The figures that measurements make."""
+"""The names, captions and data of an analysis's figures."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,11 +7,11 @@ from carom.records.folder import path_part
 from carom.records.identity import digest
 from carom.records.measurement import Measurement
 from carom.report.analysis.grids import Grid, grids
-from carom.report.figure_spec import FigureSpec
+from carom.report.document import FigureSpec
 from carom.report.grouping import differences
 
 _PLACE = ("dataset", "arch", "test_domain", "seed")
-_OF_GRIDS = {
+_GRID_FIGURES = {
     "alignment": (
         "analysis.draw_grids.curves",
         "curves",
@@ -29,7 +29,7 @@ _OF_GRIDS = {
         "The Ritz values of the Krylov subspace, and the Hessian's converged eigenvalues.",
     ),
 }
-_OF_ONE = {
+_SINGLE_FIGURES = {
     "connectivity": (
         "analysis.draw_paths.paths",
         "Along the trajectory, with marks at the walls, and straight across.",
@@ -43,6 +43,7 @@ _OF_ONE = {
 
 
 def specs(measurements: Sequence[Measurement]) -> list[FigureSpec]:
+    """Describes every figure that the measurements make."""
     alignments = [found for found in measurements if found.kind == "alignment"]
     return [
         *(spec for grid in grids(alignments) for spec in grid_specs(grid)),
@@ -51,10 +52,11 @@ def specs(measurements: Sequence[Measurement]) -> list[FigureSpec]:
 
 
 def grid_specs(grid: Grid) -> Iterator[FigureSpec]:
+    """Describes a grid's figures: alignment, directions and spectrum."""
     safe = path_part(grid.dataset) if grid.dataset else ""
     # Two names may have one safe form.
-    marks = [safe, digest({"": grid.dataset})[:6] * (safe != grid.dataset), grid.copy]
-    for name, (drawer, table, caption) in _OF_GRIDS.items():
+    marks = [safe, digest({"": grid.dataset})[:6] if safe != grid.dataset else "", grid.copy]
+    for name, (draw_function, table, caption) in _GRID_FIGURES.items():
         rows = [
             {"row": label, **_place(seed), **row}
             for label, cells in grid.rows.items()
@@ -63,12 +65,17 @@ def grid_specs(grid: Grid) -> Iterator[FigureSpec]:
             for row in seed.tables[table]
         ]
         yield FigureSpec(
-            "-".join(filter(None, [*marks, name])), f"{grid_title(grid)}: {caption}", rows, drawer, grid
+            "-".join(filter(None, [*marks, name])),
+            f"{grid_title(grid)}: {caption}",
+            rows,
+            draw_function,
+            grid,
         )
 
 
 def own_spec(found: Measurement, others: Sequence[Measurement] = ()) -> FigureSpec:
-    drawer, caption = _OF_ONE[found.kind]
+    """Describes the figure of one measurement, with a title that tells it from `others`."""
+    draw_function, caption = _SINGLE_FIGURES[found.kind]
     rows = [{**_place(found), "table": name, **row} for name, table in found.tables.items() for row in table]
     name = found.kind
     if place := _place(found):
@@ -76,15 +83,15 @@ def own_spec(found: Measurement, others: Sequence[Measurement] = ()) -> FigureSp
         name = "-".join([*parts, digest(found.settings | found.data)[:6]])
     if models := found.summary.get("models"):
         caption += " A is {}, and B is {}.".format(*models)
-    return FigureSpec(name, f"{title(found, others)}: {caption}", rows, drawer, found)
+    return FigureSpec(name, f"{title(found, others)}: {caption}", rows, draw_function, found)
 
 
 def grid_title(grid: Grid) -> str:
-    return grid.dataset + f" (data {grid.copy})" * bool(grid.copy)
+    return f"{grid.dataset} (data {grid.copy})" if grid.copy else grid.dataset
 
 
 def title(found: Measurement, others: Sequence[Measurement]) -> str:
-    """Its place, and the settings in which others of its kind and place differ."""
+    """Names a measurement by its dataset, domain, backbone and seed, and by how similar ones differ."""
     if not (place := _place(found)):
         return found.kind
     alike = [other.settings for other in others if (other.kind, _place(other)) == (found.kind, place)]

@@ -1,4 +1,4 @@
-"""One table with a row for each figure, unrounded, for further analysis."""
+"""A report as one CSV table with a row for each value, unrounded, for further analysis."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,10 +7,9 @@ from carom.records.csv_files import csv_text
 from carom.records.measurement import ANALYSIS
 from carom.report.analysis.specs import title
 from carom.report.compose import Report
-from carom.report.costs import costs
 from carom.report.gaps import setting_name
 from carom.report.runs import Run
-from carom.report.scores import mean_of, scores
+from carom.report.scores import costs, mean_of, scores
 from carom.report.transfer.rows import transfer_rows
 
 FORMAT = 1
@@ -50,7 +49,7 @@ def _figures(rule: str, runs: list[Run], report: Report) -> Iterator[dict[str, A
                         "quantity": quantity,
                         "domain": domain,
                         **estimate.cells(report.domainbed_error),
-                        "note": "chosen among fewer settings" * estimate.partial,
+                        "note": "chosen among fewer settings" if estimate.partial else "",
                     }
     for domain, choices in found.choices.items():
         for seed, choice in choices.items():

@@ -1,4 +1,4 @@
-"""A whole LaTeX document, whose tables need only booktabs."""
+"""A report as a whole LaTeX document, whose tables need only booktabs."""
 
 import re
 

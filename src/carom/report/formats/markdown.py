@@ -1,4 +1,4 @@
-"""GitHub's Markdown."""
+"""A report as GitHub's Markdown."""
 
 import re
 

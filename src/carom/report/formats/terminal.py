@@ -1,4 +1,4 @@
-"""Plain text."""
+"""A report as plain text."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -17,6 +17,7 @@ def render(report: Report) -> str:
 
 
 def text_of(blocks: Iterable[Block]) -> str:
+    """Writes blocks as plain text, and leaves out figures."""
     return "\n\n".join(filter(None, map(_block, blocks))) + "\n"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from carom.records.identity import key_of
 from carom.records.transfer import Transfer
-from carom.report.grouping import differences, grouped, spelt
+from carom.report.grouping import differences, grouped, value_text
 from carom.report.scores import Estimate
 from carom.transfer.mixing.settings import USUAL, WEIGHTINGS
 
@@ -20,7 +20,10 @@ SHARED_LABELS = "shared labels"
 
 @dataclass(frozen=True)
 class Row:
-    """`unusual` holds the settings in which it departs from its comparison's. `cells` go by task and seed."""
+    """The transfers of one weighting and setting.
+
+    `unusual` holds the settings in which it departs from its comparison's. `cells` go by task and seed.
+    """
 
     weighting: str
     unusual: dict[str, Any]
@@ -28,7 +31,9 @@ class Row:
 
     @property
     def label(self) -> str:
-        return " ".join([self.weighting, *(f"{key}={spelt(value)}" for key, value in self.unusual.items())])
+        return " ".join(
+            [self.weighting, *(f"{key}={value_text(value)}" for key, value in self.unusual.items())]
+        )
 
     @property
     def transfers(self) -> list[Transfer]:
@@ -41,7 +46,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`groups` holds the tasks of each table, under its name."""
+    """The transfers that share a backbone and a budget. `groups` holds each table's tasks, by its name."""
 
     title: str
     shared: dict[str, Any]
@@ -58,12 +63,14 @@ class Comparison:
 
 
 def comparisons(transfers: Sequence[Transfer]) -> list[Comparison]:
+    """Sorts transfers into comparisons, by the settings that they share."""
     groups = sorted(grouped(transfers, lambda t: key_of(shared_of(t))), key=lambda g: key_of(shared_of(g[0])))
-    everyone = [shared_of(group[0]) for group in groups]
-    return [_comparison(group, _title(shared_of(group[0]), everyone)) for group in groups]
+    all_settings = [shared_of(group[0]) for group in groups]
+    return [_comparison(group, _title(shared_of(group[0]), all_settings)) for group in groups]
 
 
 def shared_of(transfer: Transfer) -> dict[str, Any]:
+    """The settings that all transfers of one comparison have in common."""
     return {k: v for k, v in transfer.settings.items() if k not in _PLACE and k not in _variant(transfer)}
 
 
@@ -78,11 +85,13 @@ def _variant(transfer: Transfer) -> dict[str, Any]:
     return own | empty | sources_of(transfer)
 
 
-def _title(shared: dict[str, Any], everyone: Sequence[dict[str, Any]]) -> str:
+def _title(shared: dict[str, Any], all_settings: Sequence[dict[str, Any]]) -> str:
     parts = ["{} at {} pixels, tuning={}, epochs={}".format(*map(shared.get, _IN_TITLE))]
-    parts += ["random weights"] * (shared.get("arch.pretrained") is False)
-    parts += [f"splits cut to {shared.get('max_images')} images"] * bool(shared.get("max_images"))
-    alike = [other for other in everyone if all(other.get(key) == shared.get(key) for key in _IN_TITLE)]
+    if shared.get("arch.pretrained") is False:
+        parts.append("random weights")
+    if cut := shared.get("max_images"):
+        parts.append(f"splits cut to {cut} images")
+    alike = [other for other in all_settings if all(other.get(key) == shared.get(key) for key in _IN_TITLE)]
     return ", ".join(filter(None, [*parts, differences(shared, alike)]))
 
 
@@ -99,7 +108,10 @@ def _comparison(transfers: list[Transfer], title: str) -> Comparison:
 
 
 def _task_names(transfers: list[Transfer]) -> Callable[[Transfer], str]:
-    """One name's transfers share a column only if each seed's were made on the same images and splits."""
+    """Returns a function that names a transfer's column.
+
+    One target's transfers share a column only if each seed's were made on the same images and splits.
+    """
     splits = {(t.target, t.data["fingerprint"], t.seed, t.data["target_content"]) for t in transfers}
     resplit = {place[:2] for place, count in Counter(each[:3] for each in splits).items() if count > 1}
     copies = Counter(name for name, _ in {each[:2] for each in splits})
@@ -107,13 +119,16 @@ def _task_names(transfers: list[Transfer]) -> Callable[[Transfer], str]:
     def name(found: Transfer) -> str:
         apart = (found.target, found.data["fingerprint"]) in resplit
         mark = found.data["target_content" if apart else "fingerprint"]
-        return found.target + f" (data {mark[:6]})" * (apart or copies[found.target] > 1)
+        return f"{found.target} (data {mark[:6]})" if apart or copies[found.target] > 1 else found.target
 
     return name
 
 
 def _groups(transfers: list[Transfer], task: Callable[[Transfer], str]) -> dict[str, list[str]]:
-    """A library's own tasks stand apart too, or no row but scratch would have a mean."""
+    """Splits the tasks among tables: with new labels, with shared labels, and only tuned from scratch.
+
+    The last are a library's own tasks. Among the others, they would leave no row but scratch with a mean.
+    """
     known = {task(found) for found in transfers if any(share.shares_labels for share in found.sources)}
     names = {*map(task, transfers)}
     targets = {task(found) for found in transfers if found.weighting != "scratch"} or names

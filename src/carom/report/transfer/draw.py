@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from carom.records.measurement import Table
-from carom.report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, column
-from carom.report.figures import wrapped
+from carom.report.figures import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, column, wrapped
 from carom.report.grouping import grouped
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -80,8 +79,8 @@ def weights_figure(rows: Table) -> Figure:
         right.set_ylim(-0.04, 1.04)
 
     most = max(len({row["source"] for row in own}) for own in grouped(rows, lambda row: row["task"]))
-    up = "test accuracy (%), and weight on the right"
-    return _panels(rows, panel, "source", up, (max(2.6, 1.1 + 0.17 * most), 2.6))
+    ylabel = "test accuracy (%), and weight on the right"
+    return _panels(rows, panel, "source", ylabel, (max(2.6, 1.1 + 0.17 * most), 2.6))
 
 
 def _curves(axes: Axes, own: Table, place: Callable[[dict[str, Any]], float]) -> None:
@@ -111,8 +110,8 @@ def _accuracy(axes: Axes, places: Any, rows: Table, **style: Any) -> None:
 def _panels(
     rows: Table,
     draw: Callable[[Axes, Table], None],
-    across: str,
-    up: str,
+    xlabel: str,
+    ylabel: str,
     size: tuple[float, float] = (2.5, 1.9),
 ) -> Figure:
     tasks = grouped(rows, lambda row: row["task"])
@@ -125,8 +124,8 @@ def _panels(
         axes.set_title(wrapped(own[0]["task"], 26))
     for axes in panels[len(tasks) :]:
         axes.set_axis_off()
-    figure.supxlabel(across, fontsize="medium")
-    figure.supylabel(up, fontsize="medium")
+    figure.supxlabel(xlabel, fontsize="medium")
+    figure.supylabel(ylabel, fontsize="medium")
     pairs = (zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes)
     if handles := {label: handle for own in pairs for handle, label in own}:
         figure.legend(handles.values(), handles, loc="outside upper center", ncols=2 * columns, frameon=False)

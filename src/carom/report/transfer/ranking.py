@@ -11,7 +11,7 @@ _LEAST_SOURCES = 3
 
 
 def ranking_rows(comparison: Comparison) -> list[Row]:
-    """Those that rank sources which were also tried alone."""
+    """Returns the rows that rank sources which were also tried alone."""
     return [
         row
         for row in comparison.rows
@@ -41,7 +41,10 @@ def correlations(comparison: Comparison, row: Row, tasks: list[str]) -> list[Est
 
 
 def _spearman(comparison: Comparison, transfer: Transfer) -> float | None:
-    """A weighting that ties all sources scores 0. If the accuracies all tie, there is nothing to rank."""
+    """The rank correlation between a transfer's scores of its sources and their accuracies alone.
+
+    A weighting that ties all sources scores 0. If the accuracies all tie, there is nothing to rank.
+    """
     truth = alone(comparison, transfer)
     pairs = [(share.affinity, truth[share.name]) for share in transfer.sources if share.name in truth]
     if len({accuracy for _, accuracy in pairs}) < 2:

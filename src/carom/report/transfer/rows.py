@@ -1,4 +1,4 @@
-"""A report's figures on transfers, as the rows of its CSV."""
+"""The results of transfers, as rows of a report's CSV."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from typing import Any
 from carom.records.transfer import TRANSFER, Transfer
 from carom.report.scores import Estimate, mean_of
 from carom.report.transfer.comparisons import Comparison, Row, comparisons
-from carom.report.transfer.experiments import BASELINES, accuracies, experiments, lead
+from carom.report.transfer.experiments import BASELINES, accuracies, experiments, margin_over
 from carom.report.transfer.ranking import correlations, ranking_rows
 from carom.report.transfer.tables import mean_costs
 
@@ -18,7 +18,8 @@ def transfer_rows(transfers: Sequence[Transfer], domainbed_error: bool) -> Itera
         shown = {row.label: row for each in experiments(comparison) for row in each.rows.values()}
         for label, row in shown.items():
             lines = [*_estimates(comparison, row, row in ranking, domainbed_error)]
-            lines += _measured(row) if row in comparison.rows else ()
+            if row in comparison.rows:
+                lines += _measured(row)
             place = {"backbone": comparison.title, "dataset": TRANSFER, "method": label, "rule": "val"}
             yield from (place | line | {"quantity": f"{TRANSFER}/{line['quantity']}"} for line in lines)
 
@@ -28,13 +29,16 @@ def _estimates(
 ) -> Iterator[dict[str, Any]]:
     for group, tasks in comparison.groups.items():
         by_task = {f"{split}_accuracy": accuracies(row, tasks, split) for split in ("test", "val")}
-        by_task |= {"spearman": correlations(comparison, row, tasks)} if ranks else {}
+        if ranks:
+            by_task["spearman"] = correlations(comparison, row, tasks)
         found: list[tuple[str, str | None, Estimate]] = [
             (quantity, task, estimate)
             for quantity, own in by_task.items()
             for task, estimate in [*zip(tasks, own, strict=True), (None, mean_of(own))]
         ]
-        found += [(f"minus_{name}", None, lead(row, comparison.usual_row(name), tasks)) for name in BASELINES]
+        found += [
+            (f"minus_{name}", None, margin_over(row, comparison.usual_row(name), tasks)) for name in BASELINES
+        ]
         for quantity, task, estimate in found:
             if estimate.by_seed:
                 place = {"quantity": quantity, "domain": task, "note": group}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from carom.records.transfer import Transfer
 from carom.report.document import Block, Bullets, Heading, Paragraph, Table
-from carom.report.grouping import spelt
+from carom.report.grouping import value_text
 from carom.report.transfer.comparisons import SHARED_LABELS, Comparison, comparisons
 from carom.report.transfer.experiments import experiments
 from carom.report.transfer.ranking import ranking_rows
@@ -31,10 +31,13 @@ _COST = (
 
 
 def transfer_blocks(transfers: Sequence[Transfer], domainbed_error: bool = False) -> Iterator[Block]:
+    """Yields the tables and figures of each comparison among the transfers."""
     for comparison in comparisons(transfers):
         yield Heading(2, f"Prompt transfer: {comparison.title}")
-        yield Paragraph(f"{_CELLS} {_APART * (SHARED_LABELS in comparison.groups)}".strip())
-        if usual := [f"{key}={spelt(value)}" for key, value in comparison.usual.items() if value is not None]:
+        yield Paragraph(f"{_CELLS} {_APART}" if SHARED_LABELS in comparison.groups else _CELLS)
+        if usual := [
+            f"{key}={value_text(value)}" for key, value in comparison.usual.items() if value is not None
+        ]:
             yield Paragraph(f"Unless a row says otherwise: {', '.join(usual)}.")
         notes = {note: None for row in comparison.rows for t in row.transfers for note in t.data["notes"]}
         if notes:
@@ -42,13 +45,15 @@ def transfer_blocks(transfers: Sequence[Transfer], domainbed_error: bool = False
         pictures = {name: spec.picture for name, spec in specs_of(comparison).items()}
         for name, (title, text, tables) in topics(comparison, domainbed_error).items():
             yield Heading(3, title)
-            yield from [Paragraph(text)] * bool(text)
+            if text:
+                yield Paragraph(text)
             yield from tables
-            yield from [pictures[name]] if name in pictures else ()
+            if name in pictures:
+                yield pictures[name]
 
 
 def topics(comparison: Comparison, domainbed_error: bool = False) -> dict[str, tuple[str, str, list[Table]]]:
-    """Each one's title, explanation and tables."""
+    """Returns the title, explanation and tables of each part of a comparison, by its name."""
     found = {
         each.name: (
             each.title,
@@ -68,7 +73,7 @@ def topics(comparison: Comparison, domainbed_error: bool = False) -> dict[str, t
 
 
 def summary_blocks(transfer: Transfer) -> Iterator[Block]:
-    """The end of a single job."""
+    """Yields the summary that is printed at the end of one transfer."""
     if transfer.sources:
         yield source_table(transfer)
     if mixing := transfer.mixing:
@@ -76,7 +81,9 @@ def summary_blocks(transfer: Transfer) -> Iterator[Block]:
             f"The mixed prompt's H-score is {mixing.mixed:z.3f}, against {mixing.uniform:z.3f} for the "
             f"uniform mix and {mixing.best_single:z.3f} for the best source alone."
         )
-        yield Paragraph(scores + " Mixing has hurt: compare with weighting=best_single." * mixing.hurt)
+        if mixing.hurt:
+            scores += " Mixing has hurt: compare with weighting=best_single."
+        yield Paragraph(scores)
     if known := [share.name for share in transfer.sources if share.shares_labels]:
         yield Paragraph(
             f"These sources have the target's class names, which flatters transfer: {', '.join(known)}."

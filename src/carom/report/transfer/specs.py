@@ -7,9 +7,9 @@ from typing import Any
 from carom.records.folder import path_part
 from carom.records.identity import digest
 from carom.records.measurement import Table
-from carom.report.figure_spec import FigureSpec
+from carom.report.document import FigureSpec
 from carom.report.transfer.comparisons import Comparison, Row
-from carom.report.transfer.experiments import accuracies, by_balance, by_count, experiments
+from carom.report.transfer.experiments import accuracies, by_count, by_lambda, experiments
 from carom.report.transfer.ranking import alone, ranking_rows
 
 _ACCURACY = "Test accuracy of the epoch that was best on validation, with the standard error over seeds, "
@@ -22,11 +22,12 @@ _CAPTIONS = {
 
 
 def specs_of(comparison: Comparison) -> dict[str, FigureSpec]:
+    """Describes the figures for which a comparison has data, by their experiments' names."""
     ablation = next((each.rows for each in experiments(comparison) if each.name == "ablation"), {})
     counted = by_count(comparison)
     tables = {
         "ablation": _points(comparison, [({"terms": label}, row) for label, row in ablation.items()]),
-        "lambda": _points(comparison, [({"lambda": x}, row) for x, row in by_balance(comparison).items()]),
+        "lambda": _points(comparison, [({"lambda": x}, row) for x, row in by_lambda(comparison).items()]),
         "source_count": _points(comparison, [({}, row) for row in counted]),
         "weights": list(_weights(comparison)),
     }

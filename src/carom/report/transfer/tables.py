@@ -5,10 +5,9 @@ from statistics import fmean
 
 from carom.records.transfer import Transfer
 from carom.report.document import Table
-from carom.report.numerals import NONE, duration, number, percent
-from carom.report.scores import Estimate, mean_of
+from carom.report.scores import NONE, Estimate, duration, mean_of, number, percent
 from carom.report.transfer.comparisons import Comparison, Row
-from carom.report.transfer.experiments import BASELINES, Experiment, accuracies, lead
+from carom.report.transfer.experiments import BASELINES, Experiment, accuracies, margin_over
 from carom.report.transfer.ranking import correlations
 
 _LARGEST = 3
@@ -36,7 +35,10 @@ def accuracy_table(
             [
                 label,
                 *(percent(estimate, domainbed_error) for estimate in (*tests, mean_of(tests))),
-                *(percent(lead(row, other, tasks), domainbed_error, True) for other in baselines.values()),
+                *(
+                    percent(margin_over(row, other, tasks), domainbed_error, True)
+                    for other in baselines.values()
+                ),
                 percent(mean_of(accuracies(row, tasks, "val")), domainbed_error),
             ]
         )
@@ -76,7 +78,7 @@ def mixing_table(comparison: Comparison, rows: Sequence[Row]) -> Table:
                     f"{row.label}: {task}",
                     *(f"{fmean(getattr(mixing, name) for mixing in mixings):z.3f}" for name in scores),
                     f"{hurt} of {len(seeds)}" if len(seeds) > 1 else "yes" if hurt else "no",
-                    _largest(seeds),
+                    _largest_weights(seeds),
                 ]
             )
     return Table(table)
@@ -104,7 +106,7 @@ def mean_costs(row: Row) -> dict[str, float]:
 
 
 def source_table(transfer: Transfer) -> Table:
-    """With the columns that its weighting measured."""
+    """Tabulates a transfer's sources, with the columns that its weighting measured."""
     columns = {
         "weight": ("weight", 1, ".3f"),
         "affinity": ("similarity", 1, "z.3f"),
@@ -124,7 +126,7 @@ def source_table(transfer: Transfer) -> Table:
     return Table([list(line) for line in zip(names, *cells, strict=True)])
 
 
-def _largest(seeds: Sequence[Transfer]) -> str:
+def _largest_weights(seeds: Sequence[Transfer]) -> str:
     weights: dict[str, float] = {}
     for share in (share for found in seeds for share in found.sources):
         weights[share.name] = weights.get(share.name, 0) + share.weight / len(seeds)
