@@ -13,6 +13,8 @@ import pytest
 from markdown_it import MarkdownIt
 from support.results import flat, store
 
+from carom.report.formats.terminal import table
+
 NAMES = ["<b>a&amp;</b>", "$x^$_{1}%#~", "a|b *c* `d`", "=1+1", "[x](y) \\z", "été--画"]
 
 
@@ -84,3 +86,8 @@ def test_the_terminal_gets_no_control_codes_and_straight_columns(command):
     header, row = re.findall(r"^(?:mine|erm) .*", out, re.MULTILINE)[:2]
     assert header.split()[1:4] == [r"\x1b[31mred\n", "画像", r"caf\udce9"]
     assert len(header) + 2 == len(row)
+
+
+def test_a_text_table_keeps_numerals_and_leading_spaces():
+    rows = [["007", "1e3", "画"], ["  1.50", "1,000", ""]]
+    assert table(rows).splitlines() == ["007        1e3   画", "  1.50   1,000"]
