@@ -1,11 +1,11 @@
-# Every target sets up .venv first. Choose the interpreter with `make PYTHON=python3.12 ...`.
+# Every target but gpu-check sets up .venv first. Choose the interpreter with `make PYTHON=python3.12 ...`.
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 # One thread for each worker: torch's idle threads spin, and would slow the other workers severalfold.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: setup demo test test-all lint bench bench-data bench-transfer
+.PHONY: setup demo test test-all lint gpu-check bench bench-data bench-transfer
 
 setup: $(READY)
 
@@ -37,6 +37,11 @@ bench-data: $(READY)
 # HGPrompt's weights at the paper's size, from generated features.
 bench-transfer: $(READY)
 	$(BIN)/python benchmarks/mixing.py
+
+# What only a GPU can show, with a report in multirun/. It installs nothing, so that it needs no network:
+# without .venv, it takes $(PYTHON) with the packages that it has.
+gpu-check:
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py $(REPORT)
 
 lint: $(READY)
 	$(BIN)/ruff check src tests benchmarks

@@ -6,11 +6,11 @@ Arguments are overrides, as for `carom train`. PACS must be under CAROM_DATA.
 import sys
 from collections import defaultdict
 from functools import partial
+from importlib.util import find_spec
 from statistics import fmean, median
 
 import torch
 import torch.nn.functional as F
-from curvlinops import HessianLinearOperator
 from plain import plain_twin
 from setting import planned, timed, warmed_up
 from torch import Tensor, nn
@@ -46,6 +46,11 @@ def basis(model: Classifier, data: DomainDataModule, billiard: BilliardSettings)
     start = objective.model.point()
     objective.loss_and_gradient(start)
     ours, trajectory = timed(partial(launch, objective, billiard))
+    if find_spec("curvlinops") is None:
+        print(f"\nA basis of K={billiard.K}: {ours:.2f} s. curvlinops is not installed, to compare with.")
+        return trajectory
+    from curvlinops import HessianLinearOperator
+
     assert WeightedSample.of(data.sample).weights.unique().tolist() == [1], (
         "sample_size must divide among the sources"
     )
@@ -121,11 +126,11 @@ def profile(model: Classifier, images: Tensor, labels: Tensor) -> str:
     return f"Matrix products take {share:.0%} of the CPU's time in our forward and backward pass."
 
 
-def prompted(device: torch.device) -> None:
+def prompted(device: torch.device, images: int) -> None:
     settings = planned(["experiment=paper", "arch=vit_b32", "arch.pretrained=false"])
     model = build_model(settings, list("abcdefg")).to(device).eval()
     nn.init.normal_(model.head.weight, std=0.02)
-    batch = torch.randint(256, (32, 3, 224, 224), dtype=torch.uint8), torch.randint(7, (32,))
+    batch = torch.randint(256, (images, 3, 224, 224), dtype=torch.uint8), torch.randint(7, (images,))
     pair = model, plain_twin(model)
     first, second = (step(each, *batch) for each in pair)
     rounds = [[timed(partial(step, each, *batch))[0] for each in pair] for _ in range(5)]
@@ -140,4 +145,4 @@ if __name__ == "__main__":
         f"{images} images of {size} pixels on {data.runtime.device}, with {torch.get_num_threads()} threads."
     )
     bounces(model, data, settings.billiard, basis(model, data, settings.billiard))
-    prompted(data.runtime.device)
+    prompted(data.runtime.device, min(32, settings.hardware.micro_batch))

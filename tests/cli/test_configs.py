@@ -1,20 +1,41 @@
+import re
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from support.configs import architecture, composed, options, planned
 from support.trees import make_tree
 
 from carom.config.datasets import Datasets
+from carom.config.plan import plan_run
+from carom.config.unused_keys import warn_of_unused_keys
 from carom.models.backbones.build import empty_backbone
 
 BENCHMARKS = ["pacs", "vlcs", "office_home", "terra_incognita", "domain_net"]
 GROUPS = ["arch", "method", "tuning", "krylov", "threshold", "step", "trainer", "logger", "experiment"]
+GROUPS += ["optimizer", "scheduler"]
 
 
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group in GROUPS for name in options(group)])
-def test_every_option_makes_a_valid_run(choice):
+def test_every_option_makes_a_valid_run_and_has_no_unread_key(choice, caplog):
     clip = ["arch=vit_b32"] * (choice == "method=zero_shot")
-    assert planned(choice, *clip, "arch.pretrained=false").test_domain == "synthetic_print"
+    warn_of_unused_keys(config := composed(choice, *clip, "arch.pretrained=false"))
+    assert (plan_run(config).test_domain, caplog.text) == ("synthetic_print", "")
+
+
+@pytest.mark.parametrize("task", ["digits", "vtab_1k"])
+def test_only_an_added_key_of_a_transfer_is_unread(train, task):
+    out = train(f"task={task}", "+weight_decay=1", "--dry-run", command="transfer").out
+    assert re.findall(r"nothing reads the key (\S+),", out) == ["weight_decay"]
+
+
+def test_the_least_versions_are_those_that_work():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))
+    allowed = {r.name: r.specifier for r in map(Requirement, project["project"]["dependencies"])}
+    assert ["1.0.20" in allowed["timm"], "10.1" in allowed["pillow"], "3.29" in allowed["filelock"]] == [
+        False
+    ] * 3
 
 
 @pytest.mark.parametrize("name", [name for name in options("arch") if "resnet" not in name])
@@ -121,7 +142,8 @@ def test_every_setting_that_changes_the_result_changes_the_folder():
         seed=1 lr=0.1 steps=3 batch_size=3 eval_every=1 eval_images=3 max_images=9 K=2 delta_loss=1 h=1
         bounces=1 sample_size=4 search=golden hvp=exact epsilon=0.1 warmup=erm warmup.rho=0.1 method=sam
         tuning.tokens=2 arch.image_size=8 arch.options.depth=1 dataset.flip=true trainer.precision=bf16-mixed
-        tuning=shallow tuning=norm val_domain=handwritten leave_one_out=true
+        tuning=shallow tuning=norm val_domain=handwritten leave_one_out=true method.middles=true
+        optimizer=adamw optimizer=sgd weight_decay=0.1 scheduler=cosine scheduler.warmup=0.1
     """
     assert len({folder(), *map(folder, changes.split())}) == 1 + len(changes.split())
 

@@ -24,3 +24,12 @@ def test_bf16_on_a_cpu_that_would_emulate_it_earns_a_warning(
     settings = planned("experiment=smoke", "trainer.accelerator=cpu", f"trainer.precision={precision}")
     with claimed_devices(settings.hardware, settings.output_dir):
         assert ("no bf16 instructions" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(("capability", "warned"), [((7, 0), True), ((7, 5), True), ((8, 0), False)])
+def test_so_does_bf16_on_a_gpu_before_ampere(monkeypatch, caplog, tmp_path, capability, warned):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    with claimed_devices(planned("experiment=smoke", "trainer=gpu").hardware, tmp_path):
+        assert ("This GPU has no bf16 instructions" in caplog.text) == warned

@@ -27,7 +27,13 @@ def path_of(outcome):
 
 
 @pytest.mark.parametrize(
-    "changes", [["warmup=sam"], ["warmup=disam", "eval_images=2"], ["batch_size=1", "eval_images=2"]]
+    "changes",
+    [
+        ["warmup=sam"],
+        ["warmup=disam", "eval_images=2"],
+        ["warmup=dann", "eval_images=2"],
+        ["batch_size=1", "eval_images=2"],
+    ],
 )
 def test_the_micro_batch_backs_off_and_the_result_stays(train, learnable, monkeypatch, changes):
     overrides = [*learnable, "trainer.precision=64-true", *changes]
@@ -49,6 +55,26 @@ def test_the_cpus_own_refusal_is_recognised():
         assert (
             batcher.fit(lambda: torch.empty(batcher.samples if batcher.samples > 2**49 else 1).numel()) == 1
         )
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_ALLOC_FAILED",
+        "CUDA error: out of memory",
+        "DefaultCPUAllocator: not enough memory: you tried to allocate 1207959552 bytes.",
+    ],
+)
+def test_so_are_the_refusals_of_cudas_libraries_and_of_windows(message):
+    def work():
+        if batcher.samples > 4:
+            raise RuntimeError(message)
+        raise RuntimeError("another fault")
+
+    batcher = MicroBatcher(8)
+    with pytest.warns(UserWarning, match="now 4"), pytest.raises(RuntimeError, match="another fault"):
+        batcher.fit(work)
 
 
 class Reads(TorchDispatchMode):

@@ -1,6 +1,7 @@
-"""The CUDA path against the CPU's. Skipped without a GPU."""
+"""The CUDA path against the CPU's. Without a GPU, only `make gpu-check` runs these, on the CPU."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,13 @@ import torch.nn.functional as F
 from torch import nn
 
 import carom
+from carom.engine.tuning import TuningModule
+from carom.records.metrics import read_metrics
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+GPU = torch.cuda.is_available()
+DEVICE = "cuda" if GPU else "cpu"
+pytestmark = pytest.mark.skipif(not GPU and "CAROM_GPU_CHECK" not in os.environ, reason="needs a CUDA GPU")
+gpu_only = pytest.mark.skipif(not GPU, reason="needs a CUDA GPU")
 
 
 @pytest.fixture
@@ -37,18 +43,18 @@ class Mixed(nn.Module):
 def test_curvature_is_accurate_although_the_user_turned_tf32_on(tf32, hvp):
     torch.manual_seed(0)
     model, inputs, labels = Mixed(), torch.randn(256, 64, 6), torch.randint(8, (256,))
-    on_gpu = carom.explore(model.cuda(), F.cross_entropy, [(inputs, labels)], K=3, bounces=2, hvp=hvp)
+    on_gpu = carom.explore(model.to(DEVICE), F.cross_entropy, [(inputs, labels)], K=3, bounces=2, hvp=hvp)
     exact = carom.explore(
         model.cpu().double(), F.cross_entropy, [(inputs.double(), labels)], K=3, hvp="exact"
     )
     torch.testing.assert_close(on_gpu.table.basis.curvature, exact.table.basis.curvature, atol=5e-4, rtol=0)
-    assert (len(on_gpu), on_gpu.parameters(1).device.type) == (2, "cuda")
+    assert (len(on_gpu), on_gpu.parameters(1).device.type) == (2, DEVICE)
 
 
 def test_a_run_on_the_gpu_follows_the_cpus(train, learnable):
     cpu = train(*learnable, into="cpu").result
     gpu = train(*learnable, "trainer.accelerator=auto", into="gpu").result
-    assert gpu["cost"]["device"] == torch.cuda.get_device_name()
+    assert gpu["cost"]["device"] == (torch.cuda.get_device_name() if GPU else "cpu")
     assert gpu["billiard"]["start_loss"] == pytest.approx(cpu["billiard"]["start_loss"], rel=1e-3)
     assert gpu["billiard"]["walls"][0]["chord"] == pytest.approx(
         cpu["billiard"]["walls"][0]["chord"], rel=0.05
@@ -56,15 +62,16 @@ def test_a_run_on_the_gpu_follows_the_cpus(train, learnable):
 
 
 @pytest.mark.parametrize(
-    "choice", ["trainer=gpu", "hvp=exact", "trainer.devices=[0]", "trainer.compile=true"]
+    "choice",
+    ["trainer=gpu", "hvp=exact", pytest.param("trainer.devices=[0]", marks=gpu_only), "trainer.compile=true"],
 )
 def test_other_choices_reach_true_walls_on_the_gpu(train, learnable, choice):
-    billiard = train(*learnable, "trainer.accelerator=cuda", choice).result["billiard"]
+    billiard = train(*learnable, f"trainer.accelerator={DEVICE}", choice).result["billiard"]
     assert len(billiard["walls"]) == 4
     assert all(0 <= billiard["threshold"] - wall["loss"] <= 0.05 * 0.05 for wall in billiard["walls"])
 
 
-@pytest.mark.parametrize(("first", "second"), [("cuda", "cuda"), ("cuda", "cpu"), ("cpu", "cuda")])
+@pytest.mark.parametrize(("first", "second"), [(DEVICE, DEVICE), (DEVICE, "cpu"), ("cpu", DEVICE)])
 def test_a_billiard_resumes_on_either_device(train, learnable, monkeypatch, first, second):
     from carom.billiard import module as billiard
 
@@ -82,6 +89,27 @@ def test_a_billiard_resumes_on_either_device(train, learnable, monkeypatch, firs
     assert len(resumed.result["billiard"]["walls"]) == 4
 
 
+@pytest.mark.parametrize("method", ["coral", "swad", "group_dro", "mixup", "dann", "sma", "randconv"])
+@pytest.mark.parametrize(("first", "second"), [(DEVICE, "cpu"), ("cpu", DEVICE)])
+def test_a_methods_state_moves_between_devices(train, learnable, monkeypatch, method, first, second):
+    def failing(module, *batch):
+        if module.global_step == 3:
+            raise OSError("power cut")
+        return step(module, *batch)
+
+    def losses(outcome):
+        return [row["loss"] for row in read_metrics(outcome.folder / "metrics.csv")[1:]]
+
+    run = [*learnable, f"method={method}", "trainer.precision=64-true", "trainer.micro_batch=10"]
+    step = TuningModule.training_step
+    with monkeypatch.context() as patch:
+        patch.setattr(TuningModule, "training_step", failing)
+        assert "power cut" in train(*run, f"trainer.accelerator={first}").err
+    resumed = train(*run, f"trainer.accelerator={second}")
+    assert losses(resumed) == pytest.approx(losses(train(*run, into="cpu")), abs=1e-6)
+
+
+@gpu_only
 def test_a_gpu_that_is_not_there(train):
     assert "There is no GPU 99" in train("trainer.accelerator=cuda", "trainer.devices=[99]").err
 
@@ -95,8 +123,8 @@ def test_two_gpus_follow_one(train, learnable):
 
 def test_an_analysis_on_the_gpu_follows_the_cpus(analyze, learnable):
     curves = []
-    for device in ("cpu", "cuda"):
-        assert analyze(*learnable, f"trainer.accelerator={device}", into=device).code == 0
-        [path] = Path(device).rglob("alignment-*.json")
+    for place, device in enumerate(("cpu", DEVICE)):
+        assert analyze(*learnable, f"trainer.accelerator={device}", into=str(place)).code == 0
+        [path] = Path(str(place)).rglob("alignment-*.json")
         curves.append([row["krylov"] for row in json.loads(path.read_text())["tables"]["curves"]])
     assert curves[1] == pytest.approx(curves[0], abs=0.02)

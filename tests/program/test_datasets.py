@@ -5,7 +5,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from support.configs import planned
 from support.samples import (
     OWN,
@@ -22,8 +21,7 @@ from support.samples import (
 )
 from support.trees import make_tree
 
-from carom.engine.data import RunData
-from carom.engine.ranks import ALONE
+from carom.api.assemble import read_splits
 
 SHARD = "data/train-00000-of-00001.parquet"
 
@@ -100,7 +98,7 @@ def test_skipping_moves_no_other_image(tmp_path):
             "arch=tiny",
             "dataset.skip_unreadable=true",
         ]
-        parts = RunData(planned(*overrides), [torch.device("cpu")], ALONE).partition.domains
+        parts = read_splits(planned(*overrides)).partition.domains
         return [
             [f"{p.domain.name}/{p.domain.keys[i]}" for i in s]
             for p in parts

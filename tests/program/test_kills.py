@@ -2,37 +2,40 @@
 
 import random
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from support.outcomes import findings
 from support.trees import make_tree
 from support.victim import STAGES, run_until
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
+SCRIPT = Path(__file__).parents[2] / "src" / "train.py"
 RUN = "experiment=smoke trainer.accelerator=cpu dataset=folder steps=6 batch_size=5 lr=0.03 bounces=3"
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
-    """For a number of processes: the arguments, the calls of each stage, and the findings."""
+    """For some overrides: the arguments, the calls of each stage, and the findings."""
     known, root = {}, tmp_path_factory.mktemp("unbroken")
     make_tree(root / "tree", ["a", "b", "c"], images=20)
 
-    def run(devices):
+    def run(*overrides):
         arguments = [*RUN.split(), "sample_size=30", "max_images=null", f"dataset.root={root / 'tree'}"]
-        arguments.append(f"trainer.devices={devices}")
-        if devices not in known:
-            (folder := root / str(devices)).mkdir()
+        arguments += overrides
+        if overrides not in known:
+            (folder := root / str(len(known))).mkdir()
             code, calls = run_until(folder, arguments)
             assert (code, {*calls}) == (0, {None, *STAGES})
-            known[devices] = arguments, calls, findings(finished(folder))
-        return known[devices]
+            known[overrides] = arguments, calls, findings(finished(folder))
+        return known[overrides]
 
     return run
 
@@ -50,8 +53,8 @@ def still_running_in(folder):
     return left
 
 
-def stop_and_resume(unbroken, folder, devices, moments):
-    arguments, calls, expected = unbroken(devices)
+def stop_and_resume(unbroken, folder, moments):
+    arguments, calls, expected = unbroken()
     for stage, number, seed in moments:
         # Not the stage's very end, since the count varies a little from run to run.
         moment = stage, random.Random(f"{stage} {number} {seed}").randrange(1, int(0.9 * calls[stage]))
@@ -67,15 +70,37 @@ def stop_and_resume(unbroken, folder, devices, moments):
 @pytest.mark.parametrize("number", SIGNALS, ids=lambda number: number.name)
 @pytest.mark.parametrize("stage", STAGES)
 def test_in_one_process(unbroken, tmp_path, stage, number):
-    stop_and_resume(unbroken, tmp_path, 1, [(stage, number, 0)])
-
-
-def test_a_kill_in_mid_bounce_under_ddp(unbroken, tmp_path):
-    stop_and_resume(unbroken, tmp_path, 2, [("billiard", signal.SIGKILL, 0)])
+    stop_and_resume(unbroken, tmp_path, [(stage, number, 0)])
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("turn", range(3))
-def test_under_ddp_once_in_every_stage(unbroken, tmp_path, turn):
-    moments = [(stage, SIGNALS[(place + turn) % 3], 1) for place, stage in enumerate(STAGES)]
-    stop_and_resume(unbroken, tmp_path, 2, moments)
+@pytest.mark.parametrize("method", ["group_dro", "dann", "sma"])
+def test_a_method_with_state_is_killed_and_resumed(unbroken, tmp_path, method):
+    arguments, calls, expected = unbroken(f"warmup={method}")
+    assert run_until(tmp_path, arguments, ("tuning", int(0.6 * calls["tuning"])))[0] == -signal.SIGKILL
+    [checkpoint] = tmp_path.rglob("tuning.ckpt")
+    assert 0 < torch.load(checkpoint)["global_step"] < 6
+    assert run_until(tmp_path, arguments)[0] == 0
+    assert findings(finished(tmp_path)) == expected
+
+
+@pytest.mark.slow
+def test_with_two_workers_once_in_each_stage(train, learnable, tmp_path):
+    arguments = [*learnable, "steps=150", "eval_every=5", "batch_size=2", "bounces=40", "trainer.devices=2"]
+    expected = findings(train(*arguments, into="unbroken").folder)
+    command = [sys.executable, SCRIPT, "experiment=smoke", "trainer.accelerator=cpu", "output_dir=runs"]
+
+    def saved(stage):
+        return [path.stat().st_mtime_ns for path in Path("runs").rglob(f"{stage}.ckpt")]
+
+    for stage, number in zip(("tuning", "billiard", "billiard"), reversed(SIGNALS), strict=True):
+        before = saved(stage)
+        with subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE, text=True) as process:
+            while saved(stage) == before and process.poll() is None:
+                time.sleep(0.02)
+            process.send_signal(number)
+            # The pipe closes only when the workers are gone too.
+            err = process.communicate(timeout=60)[1]
+        status = -number if number == signal.SIGKILL else 128 + number
+        assert (process.returncode, "Traceback" in err) == (status, False), err
+    assert findings(train(*arguments).folder) == expected

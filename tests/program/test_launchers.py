@@ -105,6 +105,12 @@ def test_a_launched_sweep_finds_what_a_plain_one_does(train, learnable, launcher
 
 
 @pytest.mark.slow
+def test_jobs_side_by_side_can_have_loader_workers_as_on_every_gpu(train):
+    _, err = (sweep := launched("method=erm", "trainer.workers=1", *JOBLIB)).communicate()
+    assert (sweep.returncode, len(everything("runs"))) == (0, 3), err
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", [JOBLIB, SUBMITIT], ids=["joblib", "submitit"])
 def test_a_launched_sweep_lists_its_failed_job(train, learnable, launcher):
     _, err = (

@@ -14,7 +14,20 @@ from carom.engine.minibatch import Minibatch
 from carom.engine.tuning import TuningModule
 from carom.methods.swad import Valley
 
-METHODS = ["erm", "coral", "sam", "gsam", "sagm", "disam", "swad"]
+METHODS = [
+    "erm",
+    "coral",
+    "sam",
+    "gsam",
+    "sagm",
+    "disam",
+    "swad",
+    "group_dro",
+    "mixup",
+    "dann",
+    "sma",
+    "randconv",
+]
 
 
 def selected(folder):
@@ -46,12 +59,15 @@ def test_every_method_warms_boa_up_in_bf16_from_one_start_on_the_same_batches(tr
         torch.testing.assert_close(
             [step[1:3] for step in run], [step[1:3] for step in runs[0]], atol=0, rtol=0
         )
-    assert len({tuple(run[-1][-1].tolist()) for run in runs}) == 6, "only SWAD takes ERM's steps"
+    assert len({tuple(run[-1][-1].tolist()) for run in runs}) == 10, "only SWAD and SMA take ERM's steps"
     passes = {
         r["warmup"]: (r["cost"]["batch_gradient_passes"], r["cost"]["batch_loss_passes"])
         for r in outcome.results
     }
-    assert [passes[name] for name in METHODS] == [(3, 0), (3, 3), (6, 0), (6, 0), (6, 0), (6, 3), (3, 0)]
+    assert [passes[name] for name in METHODS] == [
+        *[(3, 0), (3, 3), (6, 0), (6, 0), (6, 0), (6, 3), (3, 0)],
+        *[(3, 3), (3, 0), (2, 3), (3, 0), (3, 0)],
+    ]
 
 
 @pytest.fixture

@@ -1,17 +1,17 @@
 """Several processes with uneven shards do what one does."""
 
 import csv
-import os
-import signal
+import subprocess
+import sys
+from pathlib import Path
 
-import psutil
 import pytest
 import torch
 from support.trees import make_tree
 
-from carom.engine.minibatch import Minibatch
 from carom.engine.ranks import Ranks
 
+SCRIPT = Path(__file__).parents[2] / "src" / "train.py"
 # Three sources, so that no batch, sample or split divides evenly.
 UNEVEN = ["trainer.precision=64-true", "batch_size=5", "sample_size=31", "trainer.micro_batch=4", "hvp=exact"]
 
@@ -61,29 +61,52 @@ def test_shares_hold_each_sample_once(count, size):
     ]
 
 
+FAILING = """
+import os, carom
+
+class Failing(carom.Method):
+    def after_step(self, point, outputs, step):
+        if step == 3 and os.environ.get("RANK") == "1":
+            {}
+"""
+
+
 @pytest.mark.slow
-def test_a_helper_that_dies_fails_the_run_which_one_process_then_finishes(train, learnable, monkeypatch):
-    calls, gradient = [], Minibatch.loss_and_gradient
-
-    def killing(*arguments):
-        calls.append(None)
-        if len(calls) == 7:
-            [helper] = [p for p in psutil.Process().children() if "carom.engine.helper" in p.cmdline()]
-            os.kill(helper.pid, signal.SIGKILL)
-        return gradient(*arguments)
-
-    monkeypatch.setattr(Minibatch, "loss_and_gradient", killing)
-    failed = train(*learnable, "trainer.devices=2")
-    assert (failed.code, "A helper process ended with status -9" in failed.err) == (1, True)
-    resumed = train(*learnable)
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        ("os.kill(os.getpid(), 9)", "A worker process ended with status -9"),
+        ("raise OSError(5, 'Bad disk', 'here')", "Bad disk: here"),
+    ],
+)
+def test_a_worker_that_fails_ends_the_run_with_its_cause_and_one_process_finishes_it(
+    train, learnable, monkeypatch, failure, message
+):
+    Path("failing.py").write_text(FAILING.format(failure))
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.delitem(sys.modules, "failing", raising=False)
+    run = [*learnable, "method=erm", "method._target_=failing.Failing"]
+    failed = train(*run, "trainer.devices=2")
+    assert (failed.code, message in failed.err) == (1, True), failed.err
+    resumed = train(*run)
     assert (resumed.code, "Resuming tuning after step 2" in resumed.out) == (0, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", [[], ["hydra/launcher=gpus", "hydra.launcher.n_jobs=2"]])
+def test_each_job_of_a_sweep_has_its_own_workers(train, launcher):
+    outcome = train("method=erm", "test_domain=handwritten", "seed=0,1", "trainer.devices=2", *launcher, "-m")
+    assert [result["cost"]["devices"] for result in outcome.results] == [2, 2], outcome.err
 
 
 @pytest.mark.slow
 def test_several_processes_reuse_and_extend_a_basis(train, four_domains):
     alone = train(*four_domains, "K=5", into="alone")
     train(*four_domains, "K=3", "method=boa")
-    outcome = train(*four_domains, "K=5", "trainer.devices=2")
-    assert "Reusing 3 basis vectors" in outcome.out
+    # In a process of its own, since the workers print past this one's capture.
+    command = [sys.executable, SCRIPT, "experiment=smoke", "trainer.accelerator=cpu", "output_dir=runs"]
+    out = subprocess.check_output([*command, *four_domains, "K=5", "trainer.devices=2"], text=True)
+    assert out.count("Reusing 3 basis vectors") == 1
+    outcome = train(*four_domains, "K=5")
     outcome.folders = [folder for folder in outcome.folders if folder.name == alone.folder.name]
     torch.testing.assert_close(state(outcome), state(alone), atol=1e-7, rtol=1e-7)

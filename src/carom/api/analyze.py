@@ -46,7 +46,7 @@ from carom.records.measurement import FORMAT, Measurement, file_name, read_measu
 from carom.report.analysis.grids import grids
 from carom.report.analysis.specs import grid_specs, own_spec
 from carom.report.collect import collect
-from carom.report.saving import save_figures
+from carom.report.saving import redraw_figures
 
 if TYPE_CHECKING:
     from lightning.pytorch.loggers import Logger
@@ -69,7 +69,7 @@ def analyze(settings: RunSettings, config_text: str) -> list[Measurement]:
     measurements = [read_measurement(path) for path in paths.values() if path.exists()]
 
     own = {found.kind: own_spec(found) for found in measurements if found.kind != "alignment"}
-    images = dict(zip(own, save_figures(list(own.values()), settings.output_dir / FIGURES), strict=True))
+    images = dict(zip(own, redraw_figures(list(own.values()), settings.output_dir / FIGURES), strict=True))
     if measurements:
         what = {found.kind: found.settings for found in measurements}
         log_stored(settings.logger, logger_labels(settings), what, partial(_log, measurements, images))
@@ -80,7 +80,7 @@ def draw_alignment_grids(jobs: Sequence[RunSettings]) -> None:
     """Draws a grid for each of the jobs' datasets, with all its analyses in output_dir."""
     for root, dataset in sorted({(job.output_dir, job.folder.path.parents[3]) for job in jobs}):
         alignments = [found for found in collect([dataset]).measurements if found.kind == "alignment"]
-        save_figures([spec for grid in grids(alignments) for spec in grid_specs(grid)], root / FIGURES)
+        redraw_figures([spec for grid in grids(alignments) for spec in grid_specs(grid)], root / FIGURES)
 
 
 def _complete(

@@ -27,9 +27,9 @@ def compare(settings: TransferSettings, record: Transfer) -> Path | None:
     for comparison in comparisons([found for found in stored if shared_of(found) == shared]):
         images = {}
         if specs := specs_of(comparison):
-            from carom.report.saving import save_figures
+            from carom.report.saving import redraw_figures
 
-            images, drawn = dict(zip(specs, save_figures(list(specs.values()), folder), strict=True)), True
+            images, drawn = dict(zip(specs, redraw_figures(list(specs.values()), folder), strict=True)), True
         tables = {
             f"{name}_{table.rows[0][0]}".replace(" ", "_") if place else name: table.rows
             for name, (*_, own) in topics(comparison).items()

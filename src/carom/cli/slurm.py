@@ -11,7 +11,7 @@ from typing import Any
 import submitit
 from hydra.core.singleton import Singleton
 from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
-from hydra_plugins.hydra_submitit_launcher.submitit_launcher import BaseSubmititLauncher, SlurmLauncher
+from hydra_plugins.hydra_submitit_launcher.submitit_launcher import BaseSubmititLauncher
 from omegaconf import OmegaConf
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
@@ -46,7 +46,8 @@ def run_array(launcher: BaseSubmititLauncher, batch: Sequence[list[str]], first_
 
 
 def _submit(launcher: BaseSubmititLauncher, batch: Sequence[list[str]], first_number: int) -> list[Any]:
-    cluster = "slurm" if isinstance(launcher, SlurmLauncher) else "local"
+    # By name, since Hydra loads each plugin's module anew, and its classes with it.
+    cluster = "local" if type(launcher).__name__ == "LocalLauncher" else "slurm"
     # submitit wants a cluster's name before each option that only it has.
     common = OmegaConf.structured(BaseQueueConf)
     options = {key if key in common else f"{cluster}_{key}": value for key, value in launcher.params.items()}

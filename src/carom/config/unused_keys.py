@@ -48,7 +48,8 @@ def _keys(values: dict[Any, Any], prefix: str = "") -> Iterator[str]:
 def _hint(key: str, keys: list[str]) -> str:
     """The nearest key, which may lie in another section."""
     by_spelling = {other.rpartition(".")[2]: other for other in keys} | {other: other for other in keys}
-    for spelling in (key, key.rpartition(".")[2]):
+    name = key.rpartition(".")[2]
+    for spelling in (name,) if name in by_spelling else (key, name):
         if nearest := difflib.get_close_matches(spelling, by_spelling, n=1):
             return f" Did you mean {by_spelling[nearest[0]]}?"
     return ""

@@ -1,11 +1,11 @@
 """The Lightning module that tunes by any method: a baseline's whole run, or the billiard's warm-up."""
 
-import copy
 import json
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -60,8 +60,7 @@ class TuningModule(Stage):
         self._loaders = ExitStack()
         self._validated = self._warned = False
 
-        # A copy, so that no state passes from one run of a sweep to the next.
-        self.method = copy.deepcopy(method)
+        self.method = method
         self._optimizer = build_optimizer(self.flat.trainable.values(), schedule.lr, optimization)
         task = Task(
             domains=data.domains,
@@ -123,7 +122,7 @@ class TuningModule(Stage):
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         step, minibatch = self.global_step, self.minibatch(batch)
         with self._seeded("step", step):
-            loss, gradient = self.method.gradient(self.method.prepare(minibatch, step), self.flat.point())
+            loss, gradient = self._gradient(minibatch)
             values = {"loss": torch.as_tensor(loss).detach()}
             if self.optimization.varies_rate:
                 values["lr"] = self._optimizer.param_groups[0]["lr"]
@@ -185,6 +184,15 @@ class TuningModule(Stage):
             self._optimizer.add_param_group({**self._optimizer.param_groups[0], "params": own})
         return own
 
+    def _gradient(self, minibatch: Minibatch) -> tuple[Tensor, Tensor]:
+        point, prepared = self.flat.point(), self.method.prepare(minibatch, minibatch.step)
+        if not isinstance(prepared, Minibatch):
+            raise InputError(f"{self._method_name}.prepare must return the batch, or its `replace(...)`.")
+        match self.method.gradient(prepared, point):
+            case loss, Tensor() as gradient if gradient.shape == point.shape:
+                return loss, gradient
+        raise InputError(f"{self._method_name}.gradient must return a loss, and a vector like `point`.")
+
     def _update(self, gradient: Tensor, evaluations: list[Evaluation]) -> None:
         """Takes the optimizer's step. As in PyTorch, what the loss did not reach stays as it is."""
         if not evaluations or any(found.reached_model for found in evaluations):
@@ -214,8 +222,9 @@ class TuningModule(Stage):
         # A copy, since the method may go on to change its average in place.
         return self.scoreboard.enter(step, point.detach().to(own, copy=True))
 
-    def _loggable(self, values: object) -> dict[str, Any]:
-        if not isinstance(values, Mapping) or values.keys() & metrics.RESERVED:
+    def _loggable(self, values: Any) -> dict[str, Any]:
+        numbers = isinstance(values, Mapping) and all(map(_is_number, values.values()))
+        if not numbers or values.keys() & metrics.RESERVED:
             raise InputError(
                 f"{self._method_name}.after_step must return None, or a dict of numbers under other names "
                 f"than {', '.join(metrics.RESERVED)}."
@@ -237,3 +246,7 @@ class TuningModule(Stage):
                     "these steps. Keep state in tensors and numbers, or in modules that setup makes."
                 )
             self._warned = True
+
+
+def _is_number(value: object) -> bool:
+    return value.numel() == 1 if isinstance(value, Tensor) else isinstance(value, Real)

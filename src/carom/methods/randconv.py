@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from carom.checks import NonNegativeInt
-from carom.methods.interface import Batch, Method
+from carom.methods.interface import Batch, Method, Task
 
 
 @dataclass
@@ -19,8 +19,11 @@ class RandConv(Method):
 
     radius: NonNegativeInt
 
+    def setup(self, model: nn.Module, task: Task) -> None:
+        self.task = task
+
     def prepare(self, batch: Batch, step: int) -> Batch:
-        images = batch.images.flatten(0, 1) / 127.5 - 1
+        images = batch.images.flatten(0, 1).to(self.task.dtype) / 127.5 - 1
         restyled = torch.stack([self._restyled(image) for image in images])
         return batch.replace(images=127.5 * (restyled.view(batch.images.shape) + 1))
 

@@ -1,5 +1,7 @@
 """Writing each figure as PNG and PDF, with its data as CSV."""
 
+import errno
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from carom.report.document import FigureSpec
 from carom.report.figures import rendered
 
 FORMAT = 1
+
+log = logging.getLogger(__name__)
 
 
 def save_figures(specs: Sequence[FigureSpec], folder: Path) -> list[Path]:
@@ -27,3 +31,14 @@ def save_figures(specs: Sequence[FigureSpec], folder: Path) -> list[Path]:
             write_bytes(folder / f"{spec.name}.csv", text.encode(errors="backslashreplace"))
             bar.update()
     return [folder / f"{spec.name}.png" for spec in specs]
+
+
+def redraw_figures(specs: Sequence[FigureSpec], folder: Path) -> list[Path]:
+    """Saves the figures of stored jobs, which a read-only disk keeps as they are."""
+    try:
+        return save_figures(specs, folder)
+    except OSError as error:
+        if error.errno not in (errno.EROFS, errno.EACCES):
+            raise
+        log.warning(f"{folder} is read-only, so its figures were not drawn again.")
+        return [folder / f"{spec.name}.png" for spec in specs]
