@@ -45,7 +45,8 @@ def test_the_readme_leads_to_every_page():
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_python_examples_run_without_a_warning(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    examples = [block.content for block in blocks(CHECKOUT / "docs/python.md") if block.info == "python"]
+    pages = CHECKOUT / "docs/python.md", CHECKOUT / "README.md"
+    examples = [block.content for page in pages for block in blocks(page) if block.info == "python"]
     exec("\n".join(examples), {})
     assert capsys.readouterr().out.startswith("complete")
     assert Path("figures/alignment.png").exists()

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 from support.trees import make_tree
 
+import carom
 from carom.engine.minibatch import Minibatch
 from carom.engine.tuning import TuningModule
 from carom.methods.swad import Valley
@@ -159,10 +160,14 @@ def test_a_basis_that_cannot_fit_is_refused_before_the_warm_up(train, steps, mon
     assert train("K=2").result
 
 
-def test_a_method_from_outside_the_package(train, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
+def test_the_manuals_method_from_outside_the_package(train, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "new-methods.md").read_text(encoding="utf-8")
     Path("mine/method").mkdir(parents=True)
-    for language, path in (("python", "vrex.py"), ("yaml", "mine/method/vrex.yaml")):
+    for language, path in (("python", "lagging.py"), ("yaml", "mine/method/lagging.yaml")):
         Path(path).write_text(page.split(f"```{language}\n")[1].split("```")[0], encoding="utf-8")
     monkeypatch.syspath_prepend(tmp_path)
-    assert train("warmup=vrex", "--config-dir", "mine").result["settings"]["warmup.weight"] == 1
+    outcome = train("warmup=lagging", "--config-dir", "mine")
+    assert outcome.result["settings"]["warmup.momentum"] == 0.9
+    assert "worst_average" in (outcome.folder / "metrics.csv").read_text()
+    again = carom.train(experiment="smoke", warmup="lagging", config_dir="mine", output_dir="runs")
+    assert again.folder == outcome.folder

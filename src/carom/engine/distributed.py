@@ -31,8 +31,15 @@ T = TypeVar("T")
 JOIN_TIMEOUT = timedelta(minutes=5)
 # The main rank may wait as long as another job takes over a stage that they share.
 _EXCHANGE_TIMEOUT = timedelta(days=14)
-# As a command, since a spawned function would run the caller's script again.
-_WORKER = "import sys; sys.path[:] = sys.argv[2:]; import carom.engine.distributed as d; d.work(sys.argv[1])"
+# As a command, since a spawned function would run the caller's script again. Until its imports are done,
+# Ctrl-C ends it without a traceback.
+_WORKER = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+sys.path[:] = sys.argv[2:]
+from carom.engine.distributed import work
+work(sys.argv[1])
+"""
 
 _groups = itertools.count()
 
@@ -110,16 +117,16 @@ def launch(job: Callable[[torch.device, Ranks], T], devices: list[torch.device])
             elastic_launch(config, sys.executable)("-c", _WORKER, name, *sys.path)
         except ChildFailedError as failed:
             # The launcher stops the other workers with SIGTERM, and those that notice first exit with 1.
-            status = min(failure.exitcode for failure in failed.failures.values())
-            killed = [f.exitcode for f in failed.failures.values() if f.exitcode not in (1, -15, 143)]
-            raise _cause(folder, killed[0] if killed else status) from None
+            statuses = [failure.exitcode for failure in failed.failures.values()]
+            raise _cause(folder, min(statuses, key=lambda status: status in (1, -15, 143))) from None
         return pickle.loads((folder / "value-0").read_bytes())
 
 
 def work(name: str) -> None:
     """Runs the job that `launch` left in a folder which no other user can open, and leaves its outcome."""
     end_with(os.getppid())
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, lambda number, _frame: sys.exit(128 + number))
     folder, rank = Path(name), os.environ["RANK"]
     try:
         (folder / f"value-{rank}").write_bytes(
