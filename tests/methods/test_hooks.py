@@ -1,5 +1,6 @@
 """What the engine promises to a method's author: state that resumes, and a clear word on mistakes."""
 
+import copy
 import random
 from collections import deque
 from dataclasses import dataclass
@@ -89,6 +90,19 @@ class AveragesInPlace(carom.Method):
         return self.mean
 
 
+class Teacher(carom.Method):
+    def setup(self, model, task):
+        self.teacher = copy.deepcopy(model).requires_grad_(False)
+        self.averaged = list(self.teacher.parameters())
+
+    def loss(self, outputs, batch, step):
+        return outputs.losses.mean() + F.mse_loss(outputs.logits, self.teacher(batch.images))
+
+    def after_step(self, point, outputs, step):
+        for parameter, piece in zip(self.averaged, point.split([20, 15, 3]), strict=True):
+            parameter.lerp_(piece.view_as(parameter), 0.5)
+
+
 class KeepsADeque(carom.Method):
     def setup(self, model, task):
         self.recent = deque([0.0], maxlen=3)
@@ -116,12 +130,13 @@ def broken_and_resumed(folder, method):
 
 
 @pytest.mark.parametrize(
-    "kind", [GradientWithState, Containers, OwnOptimizer, IsAModule, Draws, AveragesInPlace]
+    "kind", [GradientWithState, Containers, OwnOptimizer, IsAModule, Draws, AveragesInPlace, Teacher]
 )
-def test_state_in_attributes_resumes(tmp_path, kind):
+def test_state_in_attributes_resumes(tmp_path, caplog, kind):
     unbroken = outcome(tuned(tmp_path / "unbroken", kind(), steps=8))
     torch.testing.assert_close(broken_and_resumed(tmp_path, kind()), (True, unbroken), atol=0, rtol=0)
     assert not torch.equal(unbroken[1], outcome(tuned(tmp_path / "erm", carom.Method(), steps=8))[1])
+    assert [record for record in caplog.records if record.levelname == "WARNING"] == []
 
 
 @pytest.mark.parametrize(("kind", "name"), [(KeepsADeque, "self.recent"), (MakesAModuleLate, "self.layer")])
@@ -174,6 +189,28 @@ def test_a_candidate_is_kept_as_it_was_when_offered(tmp_path):
             return self.mean if self.offers == 1 else None
 
     torch.testing.assert_close(outcome(tuned(tmp_path, Early()))[1], Toy().point())
+
+
+def test_a_module_that_setup_forgets_to_return_is_warned_of(tmp_path, caplog):
+    class Forgetful(IsAModule):
+        def setup(self, model, task):
+            super().setup(model, task).double()
+
+    tuned(tmp_path, Forgetful())
+    assert caplog.text.count("Forgetful's loss depends on parameters that nothing trains") == 1
+
+
+def test_a_methods_own_rate_lasts_under_a_schedule(tmp_path):
+    class Slows(carom.Method):
+        def setup(self, model, task):
+            self.optimizer = task.optimizer
+
+        def after_step(self, point, outputs, step):
+            if step == 1:
+                self.optimizer.param_groups[0]["lr"] /= 10
+
+    rates = [row["lr"] for row in tuned(tmp_path, Slows(), steps=4, scheduler="linear").rows[1:]]
+    assert rates == pytest.approx([0.01, 0.0075, 0.0005, 0.00025])
 
 
 def hook(name, function):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -31,6 +32,35 @@ class WorstSource(carom.Method):
 
     def loss(self, outputs, batch, step):
         return outputs.losses.mean() + self.weight * outputs.losses.max()
+
+
+class Doubles(carom.Method):
+    def __init__(self, weight):
+        self.weight = 2 * weight
+
+
+def test_a_name_in_a_dict_chooses_from_its_group(smoke):
+    result = smoke(method={"name": "sam", "rho": 0.2}, optimizer={"name": "sgd", "momentum": 0.5}, sweep=None)
+    assert (result.billiard, result.settings["method.rho"], result.settings["optimizer.momentum"]) == (
+        None,
+        0.2,
+        0.5,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"), [("after_steps", "Did you mean after_step?"), ("update", "is ERM")]
+)
+def test_a_function_that_is_no_hook_is_warned_of(smoke, caplog, name, hint):
+    smoke(method=type("Mine", (carom.Method,), {name: lambda self: None}), dry_run=True)
+    assert hint in caplog.text
+
+
+def test_a_report_names_the_setting_that_it_chose_also_if_that_is_the_default(smoke, command):
+    smoke(
+        multirun=True, method="erm", optimizer=["adam", "adamw"], test_domain="handwritten", output_dir="runs"
+    )
+    assert re.search("handwritten: (the defaults|optimizer=adamw)", command("report", "runs").out)
 
 
 def test_it_runs_twice_in_one_interpreter_and_finds_what_the_command_does(smoke, train):
@@ -82,11 +112,14 @@ def test_a_dry_run_lists_and_writes_nothing(smoke, capsys):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"stpes": 3}, "'stpes'.*no such key"),
+        ({"stpes": 3}, "'stpes'.*no such key.*Did you mean steps"),
         ({"K": 0}, "K must be a whole number"),
         ({"method": "nothing"}, "method/nothing"),
         ({"method": ["erm", "sam"]}, "add multirun=True"),
-        ({"seed": [], "multirun": True}, "not one value"),
+        ({"seed": [], "multirun": True}, "has no value to run"),
+        ({"scheduler": None}, "takes the name of an option"),
+        ({"method": Doubles(1)}, "does not give weight=2"),
+        ({"trainer": {"microbatch": 2}}, "Did you mean trainer.micro_batch"),
         ({"lr": object()}, "lr takes text, a path, a number"),
         ({"method": WorstSource(torch.ones(2))}, "keeps its argument as self.weight"),
         ({"method": object()}, "is no method"),

@@ -27,7 +27,8 @@ def train(
         multirun: As `-m`: holds out each domain in turn, and runs every value of each list.
         config_dir: As `--config-dir`: a folder with further configs, such as `method/mine.yaml`.
         overrides: The command's keys. Give a section's as a dict, `trainer={"devices": 2}`, or by their
-            dotted names. `method` and `warmup` also take an instance of a `carom.Method`.
+            dotted names. A dict's `name` chooses from its group. `method` and `warmup` also take an
+            instance of a `carom.Method`.
 
     Returns:
         The run's result, or a list of them for `multirun` or a named `sweep`. None after a `dry_run`.
@@ -40,7 +41,9 @@ def train(
     for key in ("method", "warmup"):
         if key in overrides:
             overrides[key] = _named(overrides[key])
-    sweeping = multirun or overrides.get("sweep") is not None
+    if overrides.get("sweep") is None:
+        overrides.pop("sweep", None)
+    sweeping = multirun or "sweep" in overrides
     grid = [list(point) for point in itertools.product(*choices_of(overrides, sweeping))]
     composed = partial(compose, "train", config_dir=config_dir)
     with explained():

@@ -1,6 +1,7 @@
 """Composing a config from conf/, the functions that conf/ calls, and reading a config's sections."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -14,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from carom.config.overrides import quoted
+from carom.config.unused_keys import hint_for
 from carom.errors import InputError, os_message
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -35,6 +37,13 @@ def compose(
     try:
         with hydra.initialize_config_dir(str(CONF_DIR), version_base="1.3"):
             return hydra.compose(name, list(overrides))
+    except OmegaConfBaseException:
+        raise
+    except ValueError as error:
+        # Hydra has no error of its own for a group that is given null or a number.
+        raise InputError(
+            f"A group, such as method or scheduler, takes the name of an option. {error}"
+        ) from error
     finally:
         GlobalHydra.instance().hydra = callers
 
@@ -59,8 +68,9 @@ def explain(error: Exception) -> str:
     message = str(error).split("Config search path:")[0].strip()
     if "To append to your config" in message or "To append to your default list" in message:
         first = message.splitlines()[0].rstrip(".")
-        return f"{first}: no such key in the chosen groups. Add --help to list them."
-    return message
+        hint = hint_for(first.partition("'")[2].rstrip("'"))
+        return f"{first}: no such key in the chosen groups.{hint} The command's --help lists them."
+    return re.sub(r"\n\tgiven_\w+", "", message)
 
 
 def register_resolvers() -> None:

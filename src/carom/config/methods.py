@@ -1,9 +1,11 @@
 """A method as a config names it: building it, describing its code, and taking one from a Python call."""
 
 import ast
+import difflib
 import hashlib
 import inspect
 import json
+import logging
 import re
 import sys
 from dataclasses import dataclass, field
@@ -20,6 +22,8 @@ from carom.errors import InputError
 from carom.methods.interface import GradientOnly, Method
 from carom.methods.training_free import TrainingFree
 from carom.records.identity import digest
+
+log = logging.getLogger(__name__)
 
 # The first release's configs told these from each other by name alone. Each with its `middles`.
 RELEASED_BILLIARDS = {"boa": False, "carom": True}
@@ -66,6 +70,8 @@ def build_method(section: dict[str, Any], key: str) -> NamedMethod:
         if not hasattr(rule, "gradient"):
             raise InputError(f"{target} is no method: it must subclass carom.Method, or have `gradient`.")
         rule = GradientOnly(rule)
+    elif isinstance(rule, Method):
+        _warn_of_misspelt_hooks(kind)
     return NamedMethod(name, rule, arguments, _code_of(kind))
 
 
@@ -87,12 +93,35 @@ def register_method(method: object) -> str:
                 f"Give an instance of {kind.__name__} that keeps its argument as self.{name}, and as text, a "
                 "number or a list of those. Make anything else in setup."
             ) from error
+    if method is not kind:
+        _require_rebuilt(method, kind(**arguments))
     target = f"{kind.__module__}.{kind.__qualname__}"
     _given[target] = kind
     label = getattr(kind, "name", None) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
     section = {"name": label, "_target_": target, **arguments}
     ConfigStore.instance().store(group="method", name=(option := f"given_{digest(section)}"), node=section)
     return option
+
+
+def _require_rebuilt(given: object, rebuilt: object) -> None:
+    """Refuses an instance whose plain attributes do not follow from its arguments."""
+    for name, value in getattr(given, "__dict__", {}).items():
+        if isinstance(value, bool | int | float | str) and getattr(rebuilt, name, None) != value:
+            raise InputError(
+                f"A run builds its own {type(given).__name__} from the constructor's arguments, which does "
+                f"not give {name}={value!r}. Pass every setting to it, and store each unchanged."
+            )
+
+
+def _warn_of_misspelt_hooks(kind: type) -> None:
+    hooks = [name for name, member in vars(Method).items() if callable(member) and name[0] != "_"]
+    unused = [hook for hook in hooks if getattr(kind, hook) is getattr(Method, hook)]
+    own = [name for name, member in vars(kind).items() if callable(member) and name[0] != "_"]
+    for name in (name for name in own if name not in hooks):
+        if nearest := difflib.get_close_matches(name, unused, n=1, cutoff=0.85):
+            log.warning(f"warning: {kind.__name__}.{name} is no hook. Did you mean {nearest[0]}?")
+        elif unused == hooks:
+            log.warning(f"warning: {kind.__name__}.{name} is no hook, and with none the method is ERM.")
 
 
 @cache

@@ -97,7 +97,9 @@ def choices_of(keywords: Mapping[str, Any], sweeping: bool) -> list[list[str]]:
             listed = any(isinstance(item, list | tuple) for item in value)
         elif listed and not sweeping and key.lstrip("+").startswith((*OPTIONAL_KEYS, "arch.options.")):
             listed = False
-        if listed and not (sweeping and value):
+        if listed and not value:
+            raise InputError(f"{key}={value!r} has no value to run.")
+        if listed and not sweeping:
             raise InputError(f"{key}={value!r} is not one value. To run each of several, add multirun=True.")
         values = value if listed else [value]
         choices.append([without_stale_plus(f"{key}={_written(key, each)}") for each in values])
@@ -107,7 +109,11 @@ def choices_of(keywords: Mapping[str, Any], sweeping: bool) -> list[list[str]]:
 def _flattened(keywords: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in keywords.items():
         if isinstance(value, Mapping) and prefix + name not in _NAME_COLLECTIONS:
-            yield from _flattened(value, f"{prefix}{name}.")
+            keys = dict(value)
+            if not prefix and "name" in keys:
+                # It chooses the group's file. Setting the key would only relabel the default.
+                yield name, keys.pop("name")
+            yield from _flattened(keys, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 

@@ -2,10 +2,13 @@
 
 import difflib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+
+from carom.engine.settings import Hardware
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +40,7 @@ def warn_of_unused_keys(config: DictConfig) -> None:
     for key in keys:
         # A value may refer to it, as in lr=${base_rate}.
         if key not in read and f"${{{key}}}" not in repr(values):
-            log.warning(f"warning: nothing reads the key {key}, so it has no effect.{_hint(key, read)}")
+            log.warning(f"warning: nothing reads the key {key}, so it has no effect.{hint_for(key, read)}")
 
 
 def _keys(values: dict[Any, Any], prefix: str = "") -> Iterator[str]:
@@ -45,8 +48,10 @@ def _keys(values: dict[Any, Any], prefix: str = "") -> Iterator[str]:
         yield from _keys(value, f"{prefix}{name}.") if isinstance(value, dict) else [f"{prefix}{name}"]
 
 
-def _hint(key: str, keys: list[str]) -> str:
-    """The nearest key, which may lie in another section."""
+def hint_for(key: str, keys: Sequence[str] = ()) -> str:
+    """Suggests the nearest of the keys, which may lie in another section. By default they are a run's."""
+    usual = [*_COMMON.split(), *_RUN.split(), *(f"trainer.{field.name}" for field in fields(Hardware))]
+    keys = [other for other in keys or usual if other != key and "*" not in other]
     by_spelling = {other.rpartition(".")[2]: other for other in keys} | {other: other for other in keys}
     name = key.rpartition(".")[2]
     for spelling in (name,) if name in by_spelling else (key, name):

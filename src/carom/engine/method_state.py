@@ -36,12 +36,22 @@ class MethodState:
         self._given = {id(each): each for each in given}
         attributes = self._attributes()
         self._stateful = {name: type(value) for name, value in attributes.items() if _is_stateful(value)}
+        # A list of parameters only refers to what their modules store.
+        self._given |= {id(p): p for p in self._module_parameters()}
+        attributes = self._attributes()
         self._constant: dict[str, bytes | None] = {}
         for name in attributes.keys() - self._stateful.keys():
             try:
                 self._packed(attributes[name])
             except Unstorable:
                 self._constant[name] = _fingerprint(attributes[name])
+
+    def unoptimized(self, trained: Sequence[Tensor]) -> list[Tensor]:
+        """The parameters of the method's modules that are neither `trained` nor in its own optimizers."""
+        optimizers = [each for each in self._attributes().values() if isinstance(each, torch.optim.Optimizer)]
+        groups = [group["params"] for optimizer in optimizers for group in optimizer.param_groups]
+        moved = {*trained, *(parameter for group in groups for parameter in group)}
+        return [p for p in self._module_parameters() if p.requires_grad and p not in moved]
 
     def state_dict(self) -> dict[str, Packed]:
         state = {}
@@ -53,7 +63,7 @@ class MethodState:
                 try:
                     state[name] = self._packed(value)
                 except Unstorable as error:
-                    raise Unstorable(f"self.{name}, which has a {error}") from None
+                    raise Unstorable(f"self.{name} (of the type {error})") from None
         return state
 
     def load_state_dict(self, state: dict[str, Packed]) -> None:
@@ -76,7 +86,16 @@ class MethodState:
         if isinstance(self.method, nn.Module):
             attributes = {name: attributes[name] for name in attributes.keys() - _MODULES_OWN}
             attributes[""] = self.method
-        return {name: value for name, value in attributes.items() if id(value) not in self._given}
+        return {name: value for name, value in attributes.items() if not self._is_given(value)}
+
+    def _is_given(self, value: object) -> bool:
+        if isinstance(value, list | tuple | dict) and value:
+            return all(map(self._is_given, value.values() if isinstance(value, dict) else value))
+        return id(value) in self._given
+
+    def _module_parameters(self) -> list[Tensor]:
+        modules = [each for each in self._attributes().values() if isinstance(each, nn.Module)]
+        return list(nn.ModuleList(modules).parameters())
 
     def _packed(self, value: Any) -> Packed:
         if value is None or type(value) in (bool, int, float, str):

@@ -1,7 +1,8 @@
 """The optimizer, and the schedule of its learning rate."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -25,3 +26,14 @@ def rate_factor(step: int, steps: int, chosen: Optimization) -> float:
     progress = (step - rising) / max(1, steps - rising)
     factors = {"constant": 1.0, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
     return factors[chosen.scheduler]
+
+
+@contextmanager
+def scheduled(optimizer: torch.optim.Optimizer, factor: float) -> Iterator[float]:
+    """Scales the rates for one step, and gives the model's. Torch's schedulers would undo a method's own."""
+    rates = [group["lr"] for group in optimizer.param_groups]
+    for group in optimizer.param_groups:
+        group["lr"] = group["lr"] * factor
+    yield optimizer.param_groups[0]["lr"]
+    for group, rate in zip(optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate

@@ -18,7 +18,7 @@ from carom.engine.flat import Passes
 from carom.engine.loggers import Tracker
 from carom.engine.method_state import MethodState, Unstorable, seeded
 from carom.engine.minibatch import Evaluation, Minibatch
-from carom.engine.optimization import build_optimizer, rate_factor
+from carom.engine.optimization import build_optimizer, rate_factor, scheduled
 from carom.engine.settings import Optimization, Schedule
 from carom.engine.stage import Stage
 from carom.errors import InputError
@@ -75,6 +75,7 @@ class TuningModule(Stage):
         self._own = self._set_up(model, task)
         given = [task, task.validate, task.optimizer, *model.modules(), *model.parameters()]
         self._state = MethodState(own_object(self.method), given, task.device)
+        self._untrained = self._state.unoptimized(self._own)
 
     def run(self) -> None:
         """Tunes, after taking over what another run has made of the same tuning."""
@@ -94,12 +95,8 @@ class TuningModule(Stage):
         if not self.scoreboard.candidates:
             raise InputError(f"{self._method_name}.candidate gave no point, not even at the last step.")
 
-    def configure_optimizers(self) -> Any:
-        if not self.optimization.varies_rate:
-            return self._optimizer
-        factor = partial(rate_factor, steps=self.schedule.steps, chosen=self.optimization)
-        # A function, since LambdaLR would put any other callable's attributes in the checkpoint.
-        return [self._optimizer], [torch.optim.lr_scheduler.LambdaLR(self._optimizer, lambda n: factor(n))]
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return self._optimizer
 
     def train_dataloader(self) -> Iterator[Batch]:
         # Lightning asks for this before it restores its own step count.
@@ -116,17 +113,30 @@ class TuningModule(Stage):
     def minibatch(self, batch: Batch) -> Minibatch:
         images, labels = (part.unflatten(0, (self.data.domains, -1)) for part in batch)
         return Minibatch(
-            self.flat, images, labels, self.runtime, self.passes, self.global_step, self.method, self._own
+            self.flat,
+            images,
+            labels,
+            self.runtime,
+            self.passes,
+            self.global_step,
+            self.method,
+            [*self._own, *self._untrained],
         )
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         step, minibatch = self.global_step, self.minibatch(batch)
         with self._seeded("step", step):
             loss, gradient = self._gradient(minibatch)
-            values = {"loss": torch.as_tensor(loss).detach()}
+            values: dict[str, Any] = {"loss": torch.as_tensor(loss).detach()}
+            self._set_gradients(gradient, minibatch.evaluations)
+            with scheduled(
+                self._optimizer, rate_factor(step, self.schedule.steps, self.optimization)
+            ) as rate:
+                optimizer: Any = self.optimizers()
+                optimizer.step()
+                optimizer.zero_grad()
             if self.optimization.varies_rate:
-                values["lr"] = self._optimizer.param_groups[0]["lr"]
-            self._update(gradient, minibatch.evaluations)
+                values["lr"] = rate
             if overrides(self.method, "after_step"):
                 outputs: Any = minibatch.evaluations[0].outputs if minibatch.evaluations else None
                 values |= self._loggable(self.method.after_step(self.flat.point(), outputs, step) or {})
@@ -193,20 +203,20 @@ class TuningModule(Stage):
                 return loss, gradient
         raise InputError(f"{self._method_name}.gradient must return a loss, and a vector like `point`.")
 
-    def _update(self, gradient: Tensor, evaluations: list[Evaluation]) -> None:
-        """Takes the optimizer's step. As in PyTorch, what the loss did not reach stays as it is."""
+    def _set_gradients(self, gradient: Tensor, evaluations: list[Evaluation]) -> None:
+        """As in PyTorch, what the loss did not reach gets no gradient, and so takes no step."""
         if not evaluations or any(found.reached_model for found in evaluations):
             for name, piece in self.flat.split(gradient.detach()).items():
                 self.flat.trainable[name].grad = piece
         for place, parameter in enumerate(self._own):
             slopes = [slope for found in evaluations if (slope := found.own_gradients[place]) is not None]
             parameter.grad = torch.stack(slopes).mean(dim=0) if slopes else None
-        optimizer: Any = self.optimizers()
-        optimizer.step()
-        optimizer.zero_grad()
-        if self.optimization.varies_rate:
-            scheduler: Any = self.lr_schedulers()
-            scheduler.step()
+        if any(slope is not None for found in evaluations for slope in found.own_gradients[len(self._own) :]):
+            log.warning(
+                f"{self._method_name}'s loss depends on parameters that nothing trains. Return their module "
+                "from setup, or freeze it with requires_grad_(False)."
+            )
+            self._untrained = []
 
     def _validate(self, point: Tensor) -> Validation:
         self._validated = True
@@ -243,7 +253,8 @@ class TuningModule(Stage):
             if not self._warned:
                 log.warning(
                     f"A checkpoint cannot hold {self._method_name}'s {error}, so a stopped run would repeat "
-                    "these steps. Keep state in tensors and numbers, or in modules that setup makes."
+                    "these steps. Keep state in tensors, numbers, plain lists and dicts, or in modules and "
+                    "optimizers that setup makes."
                 )
             self._warned = True
 

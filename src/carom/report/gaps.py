@@ -21,8 +21,8 @@ def gaps(section: Section) -> Iterator[str]:
 def setting_name(run: Run, row: list[Run]) -> str:
     """Names a run's setting by what sets it apart within its row."""
     settings = list({other.rank: other.setting for other in row}.values())
-    shared = {key: value for key, value in run.setting.items() if all(key in other for other in settings)}
-    return differences(shared, settings)
+    # A key is left out of a run's settings while it has its default, as Adam is.
+    return differences(run.setting, settings) or ("the defaults" if len(settings) > 1 else "")
 
 
 def _lacks(dataset: Dataset, runs: list[Run]) -> list[str]:
