@@ -8,9 +8,13 @@ class InputError(ValueError):
 
 
 def os_message(error: OSError) -> str:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    remedy = " What was saved before is whole. Make room, and run the same command to go on." * full
-    return f"{error.strerror or error}{f': {error.filename}' * bool(error.filename)}.{remedy}"
+    """A system error as a sentence, with its file, and for a full disk the remedy."""
+    message = (
+        f"{error.strerror or error}: {error.filename}." if error.filename else f"{error.strerror or error}."
+    )
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{message} What was saved before is whole. Make room, and run the same command to go on."
+    return message
 
 
 def reason_of(error: BaseException) -> str:

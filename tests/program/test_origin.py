@@ -65,10 +65,18 @@ def test_a_change_in_caroms_own_code_is_only_warned_of(train, monkeypatch):
     assert (again.code, "The code of SAM has changed since this run" in again.out) == (0, True)
 
 
-@pytest.mark.parametrize("yaml", ["name: mine\ntarget: mine.Mine", "name: mine"])
-def test_a_method_without_its_class_is_an_error(mine, yaml):
+@pytest.mark.parametrize(
+    ("yaml", "message"),
+    [
+        ("name: mine\ntarget: mine.Mine", "has no _target_, only name, target"),
+        ("name: mine", "has no _target_"),
+        ("name:\n_target_: mine.Mine", "needs a name"),
+        ("```yaml\nname: mine\n```", "is not valid YAML"),
+    ],
+)
+def test_a_methods_yaml_that_describes_no_method_is_an_error(mine, yaml, message):
     outcome = mine("", yaml=yaml)
-    assert (outcome.code, "has no _target_" in outcome.err, outcome.folders) == (1, True, [])
+    assert (outcome.code, message in outcome.err, outcome.folders) == (1, True, []), outcome.err
 
 
 def test_middles_follow_their_setting_and_not_the_name(train, mine):

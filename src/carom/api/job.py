@@ -23,7 +23,7 @@ S = TypeVar("S", bound=JobSettings)
 
 
 class Prepared(NamedTuple, Generic[S]):
-    """`config_text` is the job's config.yaml."""
+    """A job that can start: its settings, and the text of its config.yaml."""
 
     settings: S
     config_text: str
@@ -57,7 +57,7 @@ def prepare_transfer(config: DictConfig) -> Prepared[TransferSettings] | None:
 
 
 def _made_ready(config: DictConfig, settings: JobSettings, datasets: Datasets, shared: bool) -> bool:
-    """`shared` says whether several ranks can share the job."""
+    """Fetches the job's data, or lists the job and returns False. `shared` jobs may have several ranks."""
     if not shared and (under_torchrun() or settings.hardware.num_nodes > 1):
         raise InputError("Analyses and transfers use one process. Leave out torchrun and trainer.num_nodes.")
     if shared and not config.dry_run and not is_main_process(settings.hardware):

@@ -17,6 +17,7 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from carom.cli.signals import stop_if_asked
 from carom.config.compose import CONF_DIR, explain, register_resolvers
@@ -64,7 +65,7 @@ def run_app(command: str, job: Callable[[DictConfig], object], arguments: Sequen
             app()
         except _Refusal as refusal:
             raise InputError(str(refusal)) from refusal.__cause__
-        except (HydraException, OSError, OmegaConfBaseException) as error:
+        except (HydraException, OSError, OmegaConfBaseException, YAMLError) as error:
             raise InputError(explain(error)) from error
 
 
@@ -88,14 +89,14 @@ def _guarded(job: Callable[[DictConfig], object], config: DictConfig) -> object:
 
 @cache
 def _end_with_joblibs_parent() -> None:
-    """joblib's worker would outlive a killed sweep, and keep its run locked against the next command."""
+    """Ends joblib's worker with its sweep, or it would keep its run locked against the next command."""
     if type(multiprocessing.current_process()).__module__.startswith("joblib"):
         end_with(os.getppid())
 
 
 @contextmanager
 def _as_command_line(arguments: list[str]) -> Iterator[None]:
-    """Hydra reads only sys.argv, and prints errors itself unless the environment tells it to raise them."""
+    """Puts the arguments in sys.argv, the only place where Hydra reads them, and has it raise its errors."""
     argv, asked = sys.argv, os.environ.get("HYDRA_FULL_ERROR")
     sys.argv, os.environ["HYDRA_FULL_ERROR"] = [argv[0], *arguments], "1"
     try:

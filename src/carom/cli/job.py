@@ -32,7 +32,7 @@ def working() -> Iterator[None]:
 
 @cache
 def _load_libraries() -> None:
-    """Torch and Lightning make millions of objects that never die; not collecting them saves seconds."""
+    """Imports torch and Lightning without collecting their immortal objects, which saves seconds."""
     gc.disable()
     try:
         import_module("carom.api.run")

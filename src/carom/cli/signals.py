@@ -17,7 +17,7 @@ _received: list[int] = []
 
 
 class Stopped(BaseException):
-    """Neither an Exception, after which a sweep starts the next job, nor one that Lightning makes its own."""
+    """A signal's stop. It is no Exception, which a sweep would go on from, and none that Lightning takes."""
 
     def __init__(self, number: int) -> None:
         self.exit_status = 128 + number
@@ -25,7 +25,7 @@ class Stopped(BaseException):
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """Any moment is safe, because files are replaced whole and checkpoints are written only between steps."""
+    """Raises Stopped on Ctrl-C or SIGTERM. Any moment is safe, since files are replaced whole."""
     process, report, over = os.getpid(), sys.unraisablehook, threading.Event()
 
     def stop(number: int, _frame: object) -> None:
@@ -39,7 +39,7 @@ def stopping_on_signals() -> Iterator[None]:
         raise Stopped(number)
 
     def insist(number: int) -> None:
-        """An exception between a lock's taking and its release leaves it held, so the clean-up hangs."""
+        """Ends the process if its clean-up hangs, as on a lock that the exception left held."""
         if not over.wait(GRACE_SECONDS):
             os.write(2, f"{STOPPED}\n".encode())
             os._exit(Stopped(number).exit_status)
@@ -49,7 +49,7 @@ def stopping_on_signals() -> Iterator[None]:
             os.kill(process, _received[0])
 
     def on_swallowed(unraisable: Any) -> None:
-        """Python drops an exception that is raised in a finaliser, so the signal is sent again."""
+        """Sends the signal again if Python dropped its exception, as it does in a finaliser."""
         if isinstance(unraisable.exc_value, Stopped):
             threading.Thread(target=again, daemon=True).start()
         elif not _received:
@@ -70,6 +70,6 @@ def stopping_on_signals() -> Iterator[None]:
 
 
 def stop_if_asked() -> None:
-    """A library that is interrupted may fail in its clean-up, and so turn the stop into an error."""
+    """Raises Stopped if a signal came, since an interrupted library may turn the stop into an error."""
     if _received:
         raise Stopped(_received[0])

@@ -13,6 +13,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from carom.config.overrides import quoted
 from carom.config.unused_keys import hint_for
@@ -50,10 +51,10 @@ def compose(
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turns Hydra's and OmegaConf's errors into InputErrors."""
+    """Turns the errors of Hydra, OmegaConf and YAML into InputErrors."""
     try:
         yield
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
         raise InputError(explain(error)) from error
 
 
@@ -61,6 +62,8 @@ def explain(error: Exception) -> str:
     """One message for a mistake that Hydra, OmegaConf or the system has found."""
     if isinstance(error, OSError) and error.strerror:
         return os_message(error)
+    if isinstance(error, YAMLError):
+        return f"A config is not valid YAML: {error}"
     if isinstance(error, OverrideParseException):
         return (
             f"{error.override!r} is not an override. Write key=value, and quote a value with odd characters."

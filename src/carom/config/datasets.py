@@ -121,7 +121,7 @@ def paths_of(value: Any, key: str) -> tuple[Path, ...]:
 
 
 def _values(config: DictConfig) -> dict[str, Any]:
-    """Hydra reads a name such as 7 as a number."""
+    """The dataset's section, with its names as text. Hydra reads a name such as 7 as a number."""
     values: dict[str, Any] = plain(config, "dataset") | {"cache_dir": config.cache_dir}
     # Only other configs read these.
     for key in ("eval_every", "swad"):

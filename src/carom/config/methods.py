@@ -44,8 +44,8 @@ class NamedMethod:
 
 def plays_billiards(section: dict[str, Any]) -> bool:
     """Whether a `method` section describes the billiard. It refuses one that describes nothing."""
-    if "name" not in section:
-        raise InputError("The method's YAML has no name. Add a line such as `name: my_method`.")
+    if not isinstance(section.get("name"), str):
+        raise InputError("The method's YAML needs a name, in a line such as `name: my_method`.")
     if "_target_" in section:
         return False
     if "middles" in section or section["name"] in RELEASED_BILLIARDS:
@@ -141,7 +141,8 @@ def _source_of(kind: type) -> str:
     """The class's file without comments, docstrings and layout. In a script, only the class's own code."""
     path = Path(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
     if kind.__module__ == "__main__" or path.suffix != ".py" or not path.is_file():
-        members = [inspect.unwrap(getattr(value, "fget", value)) for value in vars(kind).values()]
+        body = [value for name, value in vars(kind).items() if name not in ("__doc__", "__firstlineno__")]
+        members = [inspect.unwrap(getattr(value, "fget", value)) for value in body]
         return repr([_compiled(getattr(member, "__code__", member)) for member in members])
     tree = ast.parse(path.read_bytes())
     for node in ast.walk(tree):

@@ -90,7 +90,7 @@ def describe(jobs: Sequence[Job], datasets: Datasets) -> str:
     apart = [" ".join(override for override in job.overrides if override not in shared) for job in jobs]
     lines = [f"{n + 1:>{len(str(len(jobs)))}}  {states[n]:<11}  {apart[n]}" for n in range(len(jobs))]
     counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
-    total = f"{len(jobs)} job{'s' * (len(jobs) > 1)}: {counts}. Nothing was run."
+    total = f"{len(jobs)} {'job' if len(jobs) == 1 else 'jobs'}: {counts}. Nothing was run."
     return "\n".join([*lines, "", total, *datasets.outlook()])
 
 

@@ -12,7 +12,7 @@ from carom.transfer.settings import Budget, Sources, TransferSettings
 
 
 def plan_transfer(config: DictConfig, datasets: Datasets) -> TransferSettings:
-    """Downloads no data. The target is the first task unless told which."""
+    """Plans a transfer. It downloads no data, and by default the target is the first task."""
     common, arch = common_settings(config), architecture_of(config)
     tuning = build(Tuning, plain(config, "tuning"), "tuning")
     tuning.require_fit(arch)

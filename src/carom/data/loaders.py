@@ -81,6 +81,7 @@ class TrainingBatches(Dataset[Batch | InputError]):
             num_workers=loading.workers,
             pin_memory=loading.pinned,
             multiprocessing_context=start,
+            # Its own, or it would move the caller's random numbers.
             generator=torch.Generator(),
         )
         for batch in loader:

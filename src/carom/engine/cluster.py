@@ -8,7 +8,7 @@ from carom.errors import InputError
 
 
 class Placement(NamedTuple):
-    """`local_rank` and `local_size` count within this machine."""
+    """A process's place in its run. `local_rank` and `local_size` count within its machine."""
 
     launcher: str
     rank: int
@@ -48,7 +48,7 @@ def under_torchrun() -> Placement | None:
 
 
 def _under_srun(hardware: Hardware) -> Placement | None:
-    """SLURM's tasks are ranks only if the settings ask for as many. Otherwise they may be separate jobs."""
+    """This task's place, if the settings ask for as many ranks. Otherwise the tasks are separate jobs."""
     # A batch script has SLURM_NTASKS too, though nothing started that many.
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
     if hardware.num_nodes > 1:

@@ -45,7 +45,7 @@ _groups = itertools.count()
 
 
 def backend_for(device: torch.device) -> str:
-    """NCCL carries a GPU's tensors. Gloo carries the CPU's, and so every pickled object."""
+    """The process group's backends: NCCL for a GPU's tensors, and Gloo for the CPU's and for objects."""
     return "cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo"
 
 

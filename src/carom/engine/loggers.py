@@ -90,7 +90,7 @@ def log_curves(logger: Logger, section: str, rows: Sequence[Mapping[str, Any]]) 
 
 
 def log_figures(logger: Logger, images: Mapping[str, Path]) -> None:
-    """Only W&B takes figures."""
+    """Logs pictures, which only W&B takes."""
     if isinstance(logger, GuardedWandbLogger):
         logger.log_figures(images)
 
@@ -119,6 +119,6 @@ def log_summary(logger: Logger, section: str, figures: Mapping[str, Any]) -> Non
 
 
 def log_table(logger: Logger, name: str, columns: list[str], rows: Iterable[Iterable[Any]]) -> None:
-    """Only W&B takes tables."""
+    """Logs a table, which only W&B takes."""
     if isinstance(logger, GuardedWandbLogger):
         logger.attempt(lambda: logger.log_table(name, columns, [list(row) for row in rows]))

@@ -15,7 +15,7 @@ _WORKING_BYTES = 72
 
 
 def require_room_for_basis(model: FlatModel, K: int) -> None:
-    """On a CPU the system would kill the process without a word, hours into a run."""
+    """Refuses a basis that will not fit. On a CPU the system would kill the run without a word."""
     size, free = sum(model.sizes), free_memory(model.device)
     vector, working = size * model.dtype.itemsize, size * _WORKING_BYTES
     if (needed := min(K, size) * vector + working) > free:
@@ -29,7 +29,7 @@ def require_room_for_basis(model: FlatModel, K: int) -> None:
 
 
 def require_room_for_controls(model: FlatModel, K: int, eigen_products: int) -> None:
-    """An analysis keeps the basis, a vector for each product, and the target's eight shards in float64."""
+    """Refuses controls that will not fit: the basis, a vector for each product, and eight float64 shards."""
     size, free = sum(model.sizes), free_memory(model.device)
     vector = size * model.dtype.itemsize
     fixed = min(K, size) * vector + size * (_WORKING_BYTES + 8 * 8)
@@ -65,7 +65,7 @@ def cgroup_limits(root: Path = Path("/")) -> list[int]:
 
 
 def reset_peak_memory(device: torch.device) -> None:
-    """The jobs of a sweep share a process, and each would otherwise report the greatest so far."""
+    """Starts the peak anew, since the jobs of a sweep share a process."""
     if device.type == "cuda":
         torch.cuda.init()
         torch.cuda.reset_peak_memory_stats(device)

@@ -20,7 +20,7 @@ _MODULES_OWN = frozenset(vars(nn.Module()))
 
 
 class Unstorable(Exception):
-    """Its argument names what a checkpoint cannot hold."""
+    """Some state that a checkpoint cannot hold, which the argument names."""
 
 
 class MethodState:
@@ -148,12 +148,12 @@ def _is_stateful(value: object) -> bool:
 
 
 def _is_parameter(value: object) -> bool:
-    """A copy in a restored container would no longer be the tensor that its optimizer moves."""
+    """Whether it is a parameter, whose copy in a restored container its optimizer would not move."""
     return isinstance(value, nn.Parameter)
 
 
 def _fingerprint(value: object) -> bytes | None:
-    """None for what cannot be pickled, such as a function or an open file, which then counts as constant."""
+    """A hash of the value. None for what cannot be pickled, which then counts as constant."""
     try:
         return hashlib.sha256(pickle.dumps(value)).digest()
     except Exception:  # An object may refuse to be pickled in any way.

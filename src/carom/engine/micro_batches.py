@@ -55,7 +55,7 @@ def batch_size(inputs: Any, targets: Any) -> int:
 
 
 def moved(batch: Any, device: torch.device) -> Any:
-    """A copy to a GPU need not be waited for. One from a GPU must be."""
+    """The batch on the device. A copy to a GPU is not waited for."""
     return tree_map_only(Tensor, lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), batch)
 
 
@@ -74,7 +74,8 @@ def pieces(batch: tuple[Any, Any], batcher: MicroBatcher | None) -> Iterator[tup
     """Inputs, targets and size, for as many samples at a time as have room. An empty batch has none."""
     size = batch_size(*batch)
     if size <= (most := batcher.samples if batcher else size):
-        yield from [(*batch, size)] * (size > 0)
+        if size:
+            yield *batch, size
         return
     for first in range(0, size, most):
         inputs, targets = rows(batch, slice(first, first + most), size)

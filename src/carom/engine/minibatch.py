@@ -80,7 +80,7 @@ class Minibatch:
         return detached.losses.mean(), torch.zeros_like(point) if gradient is None else gradient
 
     def _accumulated(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean cross-entropy is a sum over images, so the micro-batches' gradients add up."""
+        """Adds up the micro-batches' gradients, as the mean cross-entropy is a sum over images."""
         labels, teacher = self._flat_labels(point.dtype), self.distillation
 
         def sums() -> tuple[Tensor, Tensor, list[Piece]]:
@@ -107,7 +107,7 @@ class Minibatch:
     def _at_once(
         self, point: Tensor, penalty: Penalty | None
     ) -> tuple[Outputs, Tensor | None, list[Tensor | None]] | None:
-        """None if the batch does not fit in one pass of one rank."""
+        """Differentiates the whole batch in one pass, or gives None if it does not fit in one of one rank."""
         if self.runtime.ranks.size > 1 or len(self._parts()) > 1:
             return None
         outputs = self._outputs(*self._forward(point, slice(None)))

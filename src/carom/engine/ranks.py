@@ -30,7 +30,7 @@ class Ranks:
 
     @property
     def is_main(self) -> bool:
-        """Only the main rank writes files."""
+        """Whether this is the rank that writes files."""
         return self.rank == 0
 
     def share(self, count: int) -> slice:

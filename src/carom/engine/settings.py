@@ -121,7 +121,7 @@ class WandbSettings:
 
 @dataclass(frozen=True)
 class TensorBoardSettings:
-    """It has no keys: the files go in the job's folder."""
+    """Asks for TensorBoard's files, in the job's folder."""
 
 
 LoggerSettings = WandbSettings | TensorBoardSettings | None

@@ -75,15 +75,15 @@ class TuningModule(Stage):
         self._own = self._set_up(model, task)
         given = [task, task.validate, task.optimizer, *model.modules(), *model.parameters()]
         self._state = MethodState(own_object(self.method), given, task.device)
+        # Differentiated too, only to warn if the loss reaches one.
         self._untrained = self._state.unoptimized(self._own)
 
     def run(self) -> None:
         """Tunes, after taking over what another run has made of the same tuning."""
         with self.stage_lock("tuning", tuning_of):
             if self.runtime.ranks.is_main:
-                adopt_furthest(
-                    self.folder, self.name, relatives_checkpoints(self.folder, self.name, tuning_of)
-                )
+                others = relatives_checkpoints(self.folder, self.name, tuning_of)
+                adopt_furthest(self.folder, self.name, others)
             self.tune()
 
     def tune(self) -> None:
@@ -112,16 +112,8 @@ class TuningModule(Stage):
 
     def minibatch(self, batch: Batch) -> Minibatch:
         images, labels = (part.unflatten(0, (self.data.domains, -1)) for part in batch)
-        return Minibatch(
-            self.flat,
-            images,
-            labels,
-            self.runtime,
-            self.passes,
-            self.global_step,
-            self.method,
-            [*self._own, *self._untrained],
-        )
+        step, own = self.global_step, [*self._own, *self._untrained]
+        return Minibatch(self.flat, images, labels, self.runtime, self.passes, step, self.method, own)
 
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         step, minibatch = self.global_step, self.minibatch(batch)
@@ -129,9 +121,8 @@ class TuningModule(Stage):
             loss, gradient = self._gradient(minibatch)
             values: dict[str, Any] = {"loss": torch.as_tensor(loss).detach()}
             self._set_gradients(gradient, minibatch.evaluations)
-            with scheduled(
-                self._optimizer, rate_factor(step, self.schedule.steps, self.optimization)
-            ) as rate:
+            factor = rate_factor(step, self.schedule.steps, self.optimization)
+            with scheduled(self._optimizer, factor) as rate:
                 optimizer: Any = self.optimizers()
                 optimizer.step()
                 optimizer.zero_grad()
@@ -177,7 +168,7 @@ class TuningModule(Stage):
         return type(own_object(self.method)).__name__
 
     def _set_up(self, model: Classifier, task: Task) -> list[Tensor]:
-        """Returns the method's own parameters, which join the optimizer with the model's options."""
+        """Sets the method up, and returns its own parameters, which join the model's optimizer."""
         with self._seeded("setup"):
             module = self.method.setup(model, task)
         if module is None:
@@ -204,7 +195,7 @@ class TuningModule(Stage):
         raise InputError(f"{self._method_name}.gradient must return a loss, and a vector like `point`.")
 
     def _set_gradients(self, gradient: Tensor, evaluations: list[Evaluation]) -> None:
-        """As in PyTorch, what the loss did not reach gets no gradient, and so takes no step."""
+        """Gives each parameter its gradient. What the loss did not reach gets none, and takes no step."""
         if not evaluations or any(found.reached_model for found in evaluations):
             for name, piece in self.flat.split(gradient.detach()).items():
                 self.flat.trainable[name].grad = piece
@@ -245,7 +236,7 @@ class TuningModule(Stage):
         return dict(json.loads(json.dumps(self.method.summary(), default=lambda array: array.tolist())))
 
     def _save_if_possible(self) -> None:
-        """A checkpoint without all of the method's state would resume to another result."""
+        """Saves a checkpoint, unless it would lack some state and so resume to another result."""
         try:
             self.save()
         except Unstorable as error:

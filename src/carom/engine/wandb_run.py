@@ -68,7 +68,7 @@ class GuardedWandbLogger(WandbLogger):
 
 @contextmanager
 def wandb_run(settings: WandbSettings, labels: Labels) -> Iterator[GuardedWandbLogger]:
-    """Ends the W&B run with the job. Otherwise the jobs of a sweep would merge into one run."""
+    """Opens a W&B run, and ends it with the job, so that the jobs of a sweep do not merge."""
     guarded, exit_code = GuardedWandbLogger(_start(settings, labels)), 1
     try:
         yield guarded

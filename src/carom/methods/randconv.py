@@ -28,7 +28,7 @@ class RandConv(Method):
         return batch.replace(images=127.5 * (restyled.view(batch.images.shape) + 1))
 
     def _restyled(self, image: Tensor) -> Tensor:
-        """Takes and gives values from −1 to 1. Draws on the CPU, so that every device gets the same."""
+        """Restyles an image of values from −1 to 1. It draws on the CPU, the same for every device."""
         reach = int(torch.randint(self.radius + 1, ()))
         size = 2 * reach + 1
         kernel = torch.randn(3, 3, size, size) / (3 * size**2) ** 0.5

@@ -52,7 +52,7 @@ class SWAD(Method):
         return {SOURCE_LOSS: loss}
 
     def finished(self) -> bool:
-        """Once the valley has closed, no later step could enter the average."""
+        """Whether the last segment is in, or the valley has closed and no later step could enter it."""
         return self.ended or self.valley.closed
 
     def candidate(self, point: Tensor) -> Tensor | None:
@@ -67,7 +67,7 @@ class SWAD(Method):
         return {"found_valley": found, "closed": self.valley.closed, "first_step": first, "last_step": last}
 
     def ends_segment(self, step: int, steps: int) -> bool:
-        """A short run gets shorter segments. The last takes the remainder, which may be a single step."""
+        """Whether a segment ends here. A short run gets shorter ones, and the last takes the remainder."""
         length = max(1, min(self.eval_every, steps // _LEAST_SEGMENTS))
         return step == steps or (step % length == 0 and steps - step >= length)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class FinishedRun(NamedTuple):
-    """`name` is its folder within output_dir, and `point` reads its `source_val` model."""
+    """A run to build on. `name` is its folder within output_dir, and `point` reads its `source_val` model."""
 
     name: str
     seconds: float
@@ -20,7 +20,7 @@ class FinishedRun(NamedTuple):
 
 
 class TrainingFree:
-    """Its default candidate is the model's start. With `text_head`, that is the class names' head alone."""
+    """A method without steps. With `text_head`, its model is the class names' head on the bare backbone."""
 
     text_head = False
 

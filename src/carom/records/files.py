@@ -39,7 +39,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def share_file(source: Path, path: Path) -> None:
-    """A second name for the same bytes where the disk allows it. Safe, as no file is changed in place."""
+    """Links a file, or else copies it. A link is safe, as no file is changed in place."""
     draft = path.with_name(f".{path.name}.partial")
     draft.unlink(missing_ok=True)
     try:

@@ -28,7 +28,7 @@ class RunFolder:
 
     @classmethod
     def of(cls, root: Path, settings: dict[str, Any]) -> "RunFolder":
-        """root/dataset/arch/method/test_domain/seed-hash. Equal settings share it, so a rerun resumes."""
+        """The folder root/dataset/arch/method/test_domain/seed-hash, which equal settings share."""
         names = (path_part(settings[key]) for key in ("dataset", "arch", "method", "test_domain"))
         return cls(root.joinpath(*names, f"seed{settings['seed']}-{digest(settings)}"))
 
@@ -114,7 +114,7 @@ class RunFolder:
 
     @contextmanager
     def noting_failure(self) -> Iterator[None]:
-        """Lets a report tell a run that failed from one that was stopped."""
+        """Records an error in failure.json, so that a report can tell a failed run from a stopped one."""
         self.failure.unlink(missing_ok=True)
         try:
             yield

@@ -24,7 +24,7 @@ _BASIS = ("K", "hvp", "epsilon", "sample_size")
 
 
 def key_of(settings: dict[str, Any]) -> str:
-    """Equal settings give equal text."""
+    """The settings as text, which is equal for equal settings."""
     return json.dumps(_canonical(settings), sort_keys=True)
 
 
@@ -38,34 +38,34 @@ def setting_of(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def start_of(settings: dict[str, Any]) -> dict[str, Any]:
-    """Runs that agree in these have the same initial parameters and the same split."""
+    """The settings that fix the initial parameters and the split."""
     keys = [key for key in settings if key.partition(".")[0] in _START and key != "dataset.flip"]
     return {key: settings[key] for key in keys}
 
 
 def model_of(settings: dict[str, Any]) -> dict[str, Any]:
-    """Runs that agree in these compute the same function of their trained tensors."""
+    """The settings that fix the model as a function of its trained tensors."""
     return {k: v for k, v in settings.items() if k.partition(".")[0] in ("arch", "tuning", "head_init")}
 
 
 def tuning_of(settings: dict[str, Any]) -> dict[str, Any]:
-    """Runs that agree in these take the same minibatch steps, whether as their method or as a warm-up."""
+    """The settings that fix the minibatch steps, whether they are the method's or a warm-up's."""
     tuned = _without(settings, *_BASIS, *_PLAY, *["method"] * ("warmup" in settings))
     return {re.sub(r"^warmup\b", "method", key): value for key, value in tuned.items()}
 
 
 def subspace_of(settings: dict[str, Any]) -> dict[str, Any]:
-    """Runs that agree in these have the same θ₀, loss and basis."""
+    """The settings that fix θ₀, the loss and the basis."""
     return _without(settings, "method", *_PLAY)
 
 
 def krylov_of(settings: dict[str, Any]) -> dict[str, Any]:
-    """Of two runs that agree in these, one's basis begins with the other's."""
+    """The settings that fix the basis but for its length."""
     return _without(subspace_of(settings), "K")
 
 
 def billiard_of(settings: dict[str, Any]) -> dict[str, Any]:
-    """Runs that agree in these have the same trajectory."""
+    """The settings that fix the trajectory."""
     return _without(settings, "method", "middles")
 
 
@@ -74,7 +74,7 @@ def _without(settings: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _canonical(value: Any) -> Any:
-    """h=1 and h=1.0 are one setting."""
+    """The value with whole floats as integers, so that h=1 and h=1.0 are one setting."""
     if isinstance(value, dict):
         return {key: _canonical(item) for key, item in value.items()}
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -39,7 +39,7 @@ def file_name(kind: str, settings: dict[str, Any]) -> str:
 
 
 def finite(value: Any) -> Any:
-    """JSON has no infinity."""
+    """The value with None for each number that is not finite, which JSON cannot hold."""
     if isinstance(value, dict):
         return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -60,7 +60,7 @@ def write_result(path: Path, result: Result) -> None:
 
 
 def read_result(path: Path) -> Result:
-    """Passes over keys that it does not know, since a later release may add some within a format."""
+    """Reads result.json. It passes over unknown keys, since a later release may add some."""
     content = read_json(path, FORMAT)
     try:
         for key in ("candidates", "warmup_candidates"):

@@ -21,7 +21,7 @@ WORKING = FITS, PASSES = "fits", "passes"
 class TransferFolder(RunFolder):
     @classmethod
     def under(cls, root: Path, kind: str, settings: dict[str, Any]) -> "TransferFolder":
-        """root/transfer/arch/kind/task/seed-hash."""
+        """The folder root/transfer/arch/kind/task/seed-hash."""
         names = map(path_part, (TRANSFER, settings["arch"], kind, settings["target"]))
         return cls(root.joinpath(*names, f"seed{settings['seed']}-{digest(settings)}"))
 
@@ -68,7 +68,7 @@ class Mixing:
 
 @dataclass(frozen=True)
 class Transfer:
-    """Both accuracies are those of the `epoch` that is best on the validation split."""
+    """A finished transfer. Both accuracies are those of the `epoch` that is best on validation."""
 
     target: str
     arch: str
