@@ -56,6 +56,7 @@ def test_a_function_that_is_no_hook_is_warned_of(smoke, caplog, name, hint):
     assert hint in caplog.text
 
 
+@pytest.mark.slow
 def test_a_report_names_the_setting_that_it_chose_also_if_that_is_the_default(smoke, command):
     smoke(
         multirun=True, method="erm", optimizer=["adam", "adamw"], test_domain="handwritten", output_dir="runs"

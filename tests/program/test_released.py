@@ -62,6 +62,7 @@ def test_a_stopped_run_resumes_to_the_releases_figures(released, choice):
     assert_as_released(choice)
 
 
+@pytest.mark.slow
 def test_runs_made_anew_have_the_releases_figures(released):
     for choice in EXPECTED["runs"]:
         released(COMMANDS["train"], *choice.split(), "output_dir=anew")
@@ -81,6 +82,7 @@ def test_an_analysis_and_a_transfer_are_found(released):
     assert contents("*.json") == before
 
 
+@pytest.mark.slow
 def test_a_transfer_made_anew_has_the_releases_figures(released):
     released(COMMANDS["transfer"], "output_dir=anew")
     [stored] = Path("runs").rglob("transfer.json")

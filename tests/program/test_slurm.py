@@ -64,6 +64,7 @@ def cluster(train, monkeypatch):
 SWEEP = ["hydra/launcher=slurm", "method=erm", "-m"]
 
 
+@pytest.mark.slow
 def test_finished_jobs_are_left_out_and_the_rest_go_in_batches(train, cluster, monkeypatch):
     monkeypatch.setattr(slurm, "MOST_IN_AN_ARRAY", 3)
     train("method=erm")

@@ -35,6 +35,7 @@ def test_a_resumed_run_has_each_row_once(train, learnable, monkeypatch):
     assert logged["target_accuracy/source_val"] == [(0, pytest.approx(accuracy))]
 
 
+@pytest.mark.slow
 def test_an_analysis_logs_its_curves(analyze):
     assert analyze("logger=tensorboard", "analysis.parts=alignment").code == 0
     assert [step for step, _ in scalars()["curves/krylov"]] == [1, 2, 3]
