@@ -12,6 +12,8 @@ from filelock import FileLock
 
 from carom.config import methods
 
+pytestmark = pytest.mark.slow
+
 SOURCE = """
 import carom
 
@@ -123,7 +125,6 @@ def test_a_finished_run_is_only_read_and_needs_no_gpu(train, sweep):
     assert (again.code, "already finished" in again.out, files()) == (0, True, before)
 
 
-@pytest.mark.slow
 def test_so_are_a_finished_analysis_and_transfer(analyze, transfer, monkeypatch):
     def read_only(*_, **__):
         raise OSError(errno.EROFS, "Read-only file system")

@@ -10,6 +10,8 @@ from submitit.core import utils
 
 from carom.cli import slurm
 
+pytestmark = pytest.mark.slow
+
 
 class Cluster:
     """Keeps each script that sbatch gets. A job in `lost` is killed before it leaves a result."""
@@ -64,7 +66,6 @@ def cluster(train, monkeypatch):
 SWEEP = ["hydra/launcher=slurm", "method=erm", "-m"]
 
 
-@pytest.mark.slow
 def test_finished_jobs_are_left_out_and_the_rest_go_in_batches(train, cluster, monkeypatch):
     monkeypatch.setattr(slurm, "MOST_IN_AN_ARRAY", 3)
     train("method=erm")

@@ -8,6 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from carom.engine.tuning import TuningModule
 
+pytestmark = pytest.mark.slow
+
 
 def scalars(root="runs"):
     [folder] = Path(root).rglob("tensorboard")
@@ -35,7 +37,6 @@ def test_a_resumed_run_has_each_row_once(train, learnable, monkeypatch):
     assert logged["target_accuracy/source_val"] == [(0, pytest.approx(accuracy))]
 
 
-@pytest.mark.slow
 def test_an_analysis_logs_its_curves(analyze):
     assert analyze("logger=tensorboard", "analysis.parts=alignment").code == 0
     assert [step for step, _ in scalars()["curves/krylov"]] == [1, 2, 3]
