@@ -1,6 +1,7 @@
 """Reading files of weights without running pickled code, and loading them into timm's backbones."""
 
 import zipfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +41,12 @@ def fill(module: nn.Module, weights: Weights, path: Path, name: str) -> None:
     ):
         if keys:
             more = f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
-            raise _refusal(path, name, f"{min(keys)} {problem}{more}")
+            raise refusal(path, name, f"{min(keys)} {problem}{more}")
     module.load_state_dict({key: tensor.contiguous() for key, tensor in weights.items()}, assign=True)
 
 
-def _refusal(path: Path, name: str, reason: str) -> InputError:
+def refusal(path: Path, name: str, reason: str, keys: Collection[str] = ()) -> InputError:
+    """The error for a file whose weights do not fit."""
     return InputError(f"The weights in {path} are not those of {name}: {reason}. Check arch=.")
 
 
@@ -54,15 +56,15 @@ def _for_vit(weights: Weights, backbone: VisionTransformer, path: Path, name: st
     embedding = next((tensor.shape for tensor in weights.values() if tensor.ndim == 4), None)
     if embedding != patches:
         found = f"is {tuple(embedding)}, not {tuple(patches)}" if embedding else "is missing"
-        raise _refusal(path, name, f"the patch embedding {found}")
+        raise refusal(path, name, f"the patch embedding {found}")
     try:
         weights = checkpoint_filter_fn(vit_to_timm(weights), backbone)
     except (KeyError, RuntimeError) as error:
-        raise _refusal(path, name, f"they cannot be converted ({error})") from error
+        raise refusal(path, name, f"they cannot be converted ({error})") from error
     return {key: tensor for key, tensor in weights.items() if backbone.num_classes or key[:5] != "head."}
 
 
-def read_weights(path: Path) -> Weights:
+def read_weights(path: Path, expected: Collection[str] = ()) -> Weights:
     try:
         stored = read_stored(path)
         return clean_state_dict(
