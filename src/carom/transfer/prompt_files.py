@@ -13,7 +13,7 @@ from torch import Tensor
 
 from carom.errors import InputError
 from carom.models import exported
-from carom.models.backbones.weights import is_safetensors, read_stored
+from carom.models.backbones.files import is_safetensors, read_stored
 from carom.models.tensors import read_tensors
 
 PROMPTS = "features.prompts"
@@ -84,7 +84,10 @@ def _read_vpt(path: Path) -> Tensor:
     """
     try:
         with torch.serialization.safe_globals(_ARRAYS):
-            stored = {str(key): value for key, value in read_stored(path).items()}
+            content = read_stored(path)
+        for wrapper in ("model", "state_dict"):
+            content = content.get(wrapper, content)
+        stored = {str(key): value for key, value in content.items()}
     except InputError:
         raise
     except Exception as error:  # Each reader has its own errors for a damaged file.

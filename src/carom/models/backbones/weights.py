@@ -1,112 +1,112 @@
-"""Reading files of weights without running pickled code, and loading them into timm's backbones."""
+"""Loading a file of weights into a backbone, or refusing it with the reason."""
 
-import zipfile
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors.torch import load_file
-from timm.models import clean_state_dict
-from timm.models.resnet import ResNet
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
-from torch import Tensor, nn
+from torch import nn
 
+from carom.data.names import some
 from carom.errors import InputError
 from carom.models.backbones.convert import Weights, vit_to_timm
+from carom.models.backbones.files import read_state_dicts
+from carom.models.backbones.unwrap import find_model, is_known_model, under
+
+# What timm and torchvision call a classifier, unless the model's config says otherwise.
+_CLASSIFIERS = ("head", "head_dist", "fc")
 
 
-def load_weights(backbone: VisionTransformer | ResNet, path: Path, name: str) -> None:
-    """Loads a file into a backbone, resampling position embeddings to its image size."""
-    weights = read_weights(path)
-    if isinstance(backbone, ResNet):
-        # Frozen statistics need no counts, and older files have none.
-        counts = {key: torch.tensor(0) for key in backbone.state_dict() if key.endswith("batches_tracked")}
-        weights = {key: tensor for key, tensor in weights.items() if not key.startswith("fc.")} | counts
+def load_weights(backbone: nn.Module, path: Path, name: str) -> None:
+    """Loads a file into a timm backbone, without the classifier that the file may hold.
+
+    A ViT's position embeddings are resampled to its image size.
+    """
+    expected = backbone.state_dict()
+    weights, keys = _read(path, expected)
+    if isinstance(backbone, VisionTransformer):
+        weights = _for_vit(weights, backbone, path, name, keys)
     else:
-        weights = _for_vit(weights, backbone, path, name)
-    fill(backbone, weights, path, name)
-
-
-def fill(module: nn.Module, weights: Weights, path: Path, name: str) -> None:
-    """Loads every tensor of the module, or refuses with the first that does not fit."""
-    expected = module.state_dict()
-    for problem, keys in (
-        ("is missing", expected.keys() - weights.keys()),
-        ("has no place in it", weights.keys() - expected.keys()),
-        (
-            "has another shape",
-            {k for k in expected.keys() & weights if expected[k].shape != weights[k].shape},
-        ),
-    ):
-        if keys:
-            more = f" (and {len(keys) - 1} more)" if len(keys) > 1 else ""
-            raise refusal(path, name, f"{min(keys)} {problem}{more}")
-    module.load_state_dict({key: tensor.contiguous() for key, tensor in weights.items()}, assign=True)
-
-
-def refusal(path: Path, name: str, reason: str, keys: Collection[str] = ()) -> InputError:
-    """The error for a file whose weights do not fit."""
-    return InputError(f"The weights in {path} are not those of {name}: {reason}. Check arch=.")
-
-
-def _for_vit(weights: Weights, backbone: VisionTransformer, path: Path, name: str) -> Weights:
-    # timm would quietly resample one patch size to another, so compare before it converts anything.
-    patches = backbone.patch_embed.proj.weight.shape
-    embedding = next((tensor.shape for tensor in weights.values() if tensor.ndim == 4), None)
-    if embedding != patches:
-        found = f"is {tuple(embedding)}, not {tuple(patches)}" if embedding else "is missing"
-        raise refusal(path, name, f"the patch embedding {found}")
-    try:
-        weights = checkpoint_filter_fn(vit_to_timm(weights), backbone)
-    except (KeyError, RuntimeError) as error:
-        raise refusal(path, name, f"they cannot be converted ({error})") from error
-    return {key: tensor for key, tensor in weights.items() if backbone.num_classes or key[:5] != "head."}
+        weights = under("visual.trunk.", weights) or weights
+    # Frozen statistics need no counts, and older files have none.
+    counts = {key: torch.tensor(0) for key in expected if key.endswith("batches_tracked")}
+    heads = _classifier_prefixes(backbone)
+    kept = {key: tensor for key, tensor in weights.items() if key in expected or not key.startswith(heads)}
+    fill(backbone, kept | counts, path, name, keys)
 
 
 def read_weights(path: Path, expected: Collection[str] = ()) -> Weights:
-    try:
-        stored = read_stored(path)
-        return clean_state_dict(
-            {k: value.float() for k, value in stored.items() if isinstance(value, Tensor)}
-        )
-    except InputError:
-        raise
-    except Exception as error:  # Each reader has its own errors for a damaged file.
-        raise InputError(
-            f"The weights in {path} cannot be read ({type(error).__name__}). The file must be complete, "
-            "and be safetensors or a PyTorch state dict that holds only tensors."
-        ) from error
+    """Reads the model in a file, without its trainer's wrappers and prefixes. CLIP keeps both its towers.
 
-
-def read_stored(path: Path) -> dict[Any, Any]:
-    """A file's contents by name, without running any pickled code. It raises its readers' own errors."""
-    # Not timm's or open_clip's load_state_dict, which tell safetensors by the file's ending alone.
-    if is_safetensors(path):
-        stored: Any = load_file(path)
-    elif _is_torchscript(path):
-        raise InputError(
-            f"{path} is a TorchScript program, which carom does not run. Save its tensors with "
-            "torch.save(torch.jit.load(PATH).state_dict(), NEW_PATH), and pass that file."
-        )
-    else:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-    for wrapper in ("model", "state_dict"):
-        stored = stored.get(wrapper, stored)
-    return dict(stored.items())
-
-
-def is_safetensors(path: Path) -> bool:
-    """Whether a file starts as safetensors does: a length, then JSON.
-
-    Its name cannot tell, since the hub's cache and people both rename files.
+    `expected`, the keys of the module that is to be filled, finds a model that is no ViT, ResNet or CLIP.
     """
-    with path.open("rb") as file:
-        return file.read(9)[8:] == b"{"
+    return _read(path, expected)[0]
 
 
-def _is_torchscript(path: Path) -> bool:
-    if not zipfile.is_zipfile(path):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+def fill(module: nn.Module, weights: Weights, path: Path, name: str, keys: Collection[str] = ()) -> None:
+    """Loads every tensor of the module, or refuses with the first that does not fit.
+
+    `keys` are the file's own, if the weights were renamed.
+    """
+    expected = module.state_dict()
+    shared = expected.keys() & weights.keys()
+    for problem, odd in (
+        ("is missing", expected.keys() - shared),
+        ("has no place in it", weights.keys() - shared),
+        ("has another shape", {key for key in shared if expected[key].shape != weights[key].shape}),
+    ):
+        if odd:
+            more = f" (and {len(odd) - 1} more)" if len(odd) > 1 else ""
+            related = 2 * len(shared) > len(expected)
+            raise refusal(path, name, f"{min(odd)} {problem}{more}", keys or weights, related=related)
+    fitted = {key: tensor.to(expected[key].dtype).contiguous() for key, tensor in weights.items()}
+    module.load_state_dict(fitted, assign=True)
+
+
+def refusal(
+    path: Path, name: str, reason: str, keys: Collection[str] = (), *, related: bool = False
+) -> InputError:
+    """The error for weights that do not fit, which shows some of the file's `keys`.
+
+    It blames `arch` if they are a known model's, or those of one that is `related` to the backbone.
+    """
+    shown = f" The file has {some(keys, 3)}." if keys else ""
+    if related or not keys or is_known_model(keys):
+        remedy = "Check arch=."
+    else:
+        remedy = "Give a whole backbone's weights, as timm, open_clip or transformers names them."
+    return InputError(f"The weights in {path} are not those of {name}: {reason}.{shown} {remedy}")
+
+
+def _read(path: Path, expected: Collection[str]) -> tuple[Weights, list[str]]:
+    """Reads the model in a file, and the keys that it has there."""
+    found = find_model(read_state_dicts(path), expected, path)
+    weights = {
+        key: tensor.detach().float() if tensor.is_floating_point() else tensor
+        for key, tensor in found.weights.items()
+    }
+    return weights, [found.prefix + key for key in weights]
+
+
+def _classifier_prefixes(backbone: nn.Module) -> tuple[str, ...]:
+    named = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
+    return tuple(f"{name}." for name in (*_CLASSIFIERS, *([named] if isinstance(named, str) else named)))
+
+
+def _for_vit(
+    weights: Weights, backbone: VisionTransformer, path: Path, name: str, keys: list[str]
+) -> Weights:
+    # timm would quietly resample one patch size to another, so compare before it converts anything.
+    patches = backbone.state_dict().get("patch_embed.proj.weight")
+    shapes = [tuple(tensor.shape) for tensor in weights.values() if tensor.ndim == 4]
+    if patches is not None and tuple(patches.shape) not in shapes:
+        found = f"is {shapes[0]}, not {tuple(patches.shape)}" if shapes else "is missing"
+        raise refusal(path, name, f"the patch embedding {found}", keys)
+    if "class_embedding" in weights:
+        # timm knows open_clip's image tower only as a part of the whole model.
+        weights = {f"visual.{key}": tensor for key, tensor in weights.items()}
+    try:
+        converted: Weights = checkpoint_filter_fn(vit_to_timm(weights), backbone, adapt_layer_scale=True)
+    except (KeyError, RuntimeError, ValueError) as error:
+        raise refusal(path, name, f"they cannot be converted ({error})", keys) from error
+    return converted
