@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from carom import load_model
 from carom.errors import InputError
 from carom.transfer.discovery import MOST_FILES, find_prompts
 from carom.transfer.prompt_files import read_prompt
@@ -84,6 +85,37 @@ def test_a_folder_gives_vpts_last_epochs_under_their_tasks_names_and_copies_once
         (tmp_path / f"{number}.pt").touch()
     with pytest.raises(InputError, match="over 256 files"):
         find_prompts([tmp_path])
+
+
+def test_vpts_layout_gives_the_tasks_name_and_what_sets_its_runs_apart(tmp_path):
+    runs = {
+        "CUB": "CUB/sup_vitb16_imagenet21k/lr0.1_wd0.01/run1",
+        "cifar(num_classes=100)": "vtab-cifar(num_classes=100)/sup_vitb16_imagenet21k/lr2.5_wd1e-05/run1",
+        "dtd (lr0.5_wd0.0)": "vtab-dtd/sup_vitb16_imagenet21k/lr0.5_wd0.0/run1",
+        "dtd (lr5.0_wd0.0)": "vtab-dtd/sup_vitb16_imagenet21k/lr5.0_wd0.0/run1",
+        "svhn (run1)": "vtab-svhn/mae_vitb16/lr1.0_wd0.001/run1",
+        "svhn (run2)": "vtab-svhn/mae_vitb16/lr1.0_wd0.001/run2",
+    }
+    paths = {
+        name: saved(tmp_path / run / "prompt_ep100.pth", {"shallow_prompt": FIRST + number})
+        for number, (name, run) in enumerate(runs.items())
+    }
+    assert dict(find_prompts([tmp_path])) == paths
+
+
+def test_vpts_prompts_bring_their_normalisation_unless_another_is_set(transfer):
+    saved("vpt/vtab-dtd/vit/lr0.5_wd0.0/run1/prompt_ep1.pth", {"shallow_prompt": FIRST, "deep_prompt": REST})
+    halves = ["arch.mean=[0.5,0.5,0.5]", "arch.std=[0.5,0.5,0.5]"]
+    chosen = transfer("target=b", *LIBRARY, "sources.paths=vpt", *halves, into="chosen")
+    assert (chosen.record["settings"]["arch.mean"], "ImageNet" in chosen.out) == ([0.5] * 3, False)
+
+    shutil.copy(chosen.model, "ours.safetensors")
+    mixed = transfer("target=a", *LIBRARY, "sources.paths=[vpt,ours.safetensors]")
+    assert (names(mixed), mixed.out.count("ImageNet's mean and deviation")) == (["dtd", "ours"], 1)
+    assert "The prompts of ours were tuned under another normalisation" in mixed.out
+    model = load_model(mixed.model)
+    assert (model.mean.flatten() / 255).tolist() == pytest.approx([0.485, 0.456, 0.406])
+    assert (model.std.flatten() / 255).tolist() == pytest.approx([0.229, 0.224, 0.225])
 
 
 @pytest.mark.slow

@@ -1,12 +1,14 @@
 """From a composed transfer config to checked settings, without torch."""
 
+from dataclasses import replace
+
 from omegaconf import DictConfig
 
 from carom.config.compose import build, plain
 from carom.config.datasets import Datasets, paths_of
 from carom.config.plan import architecture_of, common_settings, weights_of
 from carom.models.settings import Tuning
-from carom.transfer.discovery import find_prompts
+from carom.transfer.discovery import VPT_MEAN, VPT_STD, find_prompts, is_from_vpt
 from carom.transfer.mixing.settings import Weighting
 from carom.transfer.settings import Budget, Sources, TransferSettings
 
@@ -28,6 +30,10 @@ def plan_transfer(config: DictConfig, datasets: Datasets) -> TransferSettings:
         given["shared_init"],
         given["count"],
     )
+    own_scaling = all(config.arch.get(key) is None for key in ("mean", "std"))
+    if own_scaling and any(is_from_vpt(file.path) for file in sources.files):
+        # For every weighting, so that a sweep's baselines see the same pixels.
+        arch = replace(arch, mean=VPT_MEAN, std=VPT_STD)
     suite = datasets.suite(config)
     return TransferSettings(
         suite=suite,

@@ -3,8 +3,9 @@
 import filecmp
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -13,14 +14,17 @@ from carom.data.names import some, spelling_key
 from carom.errors import InputError
 from carom.models.backbones.build import empty_backbone
 from carom.models.backbones.locate import weights_digest
+from carom.models.classifier import empty_classifier
+from carom.models.settings import Architecture
 from carom.records.files import share_file
 from carom.records.folder import path_part
 from carom.records.identity import digest, model_of
 from carom.records.locks import locked
 from carom.transfer.context import TransferContext
 from carom.transfer.data import TaskData
+from carom.transfer.discovery import VPT_MEAN, VPT_STD, is_from_vpt
 from carom.transfer.fit import Fit, Start, fit
-from carom.transfer.prompt_files import PromptFile, read_prompt
+from carom.transfer.prompt_files import PROMPTS, PromptFile, read_prompt
 from carom.transfer.settings import Budget, TransferSettings
 from carom.transfer.tasks.find import VTAB
 from carom.transfer.tasks.vtab import mentions, task_key
@@ -29,6 +33,8 @@ log = logging.getLogger(__name__)
 
 # VPT puts the task's name four folders above its files.
 _TELLING_PARTS = 5
+# A prompt that was tuned under other values of these is still a start, if a worse one.
+_NORMALISATION = ("arch.mean", "arch.std")
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,11 @@ class Library:
     def __init__(self, context: TransferContext, data: TaskData, test: TaskData) -> None:
         self.context, self.target, settings = context, data.task, context.settings
         self.notes: list[str] = []
+        if _normalises_as_vpt(settings):
+            self.notes.append(
+                "Images are normalised by ImageNet's mean and deviation, as VPT's prompts were trained. "
+                "Set arch.mean and arch.std for others."
+            )
         self._tested = hashes(test.digests)
         self._images = hashes(data.digests) | self._tested
         tasks, files = dict[str, TaskData](), dict[str, Source]()
@@ -85,7 +96,7 @@ class Library:
         return tasks
 
     def _files(self, tasks: Collection[str]) -> list[Source]:
-        settings, sources, refusals, unknown = self.context.settings, [], [], []
+        settings, sources, refusals, unknown, shifted = self.context.settings, [], [], [], []
         for name, path in settings.sources.files:
             try:
                 found = read_prompt(path)
@@ -98,6 +109,8 @@ class Library:
                 continue
             if found.settings is None:
                 unknown.append(name)
+            elif not _normalised_alike(found.settings, settings.arch):
+                shifted.append(name)
             made = found.settings or {}
             label = f"{name} (file)" if name in tasks else name
             seed = made.get("start.seed", made.get("seed"))
@@ -112,6 +125,11 @@ class Library:
             self.notes.append(
                 f"Only the shape can be checked of {some(unknown)}. Make sure that the backbone was "
                 f"{settings.arch.name}, and the task not {self.target.name}."
+            )
+        if shifted:
+            self.notes.append(
+                f"The prompts of {some(shifted)} were tuned under another normalisation (arch.mean and "
+                "arch.std) than this transfer's, which may weaken them."
             )
         return sources
 
@@ -128,7 +146,9 @@ class Library:
             return f"which may have been trained on {name}" if alike else None
         if any(overlaps(fingerprint, self._images) for fingerprint in found.trained_on.values()):
             return f"which was trained on {name}"
-        if task_key(name) in map(task_key, found.trained_on):
+        # A task of VPT's has no images on record, and a name such as cifar(num_classes=100).
+        by_name = any(mentions(task, name) for task, seen in found.trained_on.items() if not seen)
+        if by_name or task_key(name) in map(task_key, found.trained_on):
             return f"which was trained on a task named {name}. If that was another task, rename this one"
         return None
 
@@ -169,20 +189,34 @@ def _add_to_library(model: Path, folder: Path, name: str) -> None:
         share_file(model, path)
 
 
+def _normalises_as_vpt(settings: TransferSettings) -> bool:
+    arch, files = settings.arch, settings.sources.files
+    given = (tuple(arch.mean or ()), tuple(arch.std or ()))
+    return given == (VPT_MEAN, VPT_STD) and any(is_from_vpt(file.path) for file in files)
+
+
+def _normalised_alike(theirs: Mapping[str, Any], arch: Architecture) -> bool:
+    """Whether stored settings normalise images as `arch` does. Either may leave it to the backbone."""
+    own = vars(empty_backbone(replace(arch, mean=None, std=None)))["pretrained_cfg"]
+    return all(
+        tuple(theirs.get(f"arch.{key}") or own[key]) == tuple(getattr(arch, key) or own[key])
+        for key in ("mean", "std")
+    )
+
+
 def _require_fit(found: PromptFile, path: Path, settings: TransferSettings) -> None:
     if found.settings is not None:
         theirs, ours = model_of(found.settings), settings.model_identity()
         if settings.weights and str(theirs.get("arch.pretrained")).startswith("sha256:"):
             # It was tuned on a local file, which may be a copy of the hub's.
             ours["arch.pretrained"] = weights_digest(settings.weights)
-        keys = [key for key in {**theirs, **ours} if key not in ("arch", "head_init")]
+        keys = [key for key in {**theirs, **ours} if key not in ("arch", "head_init", *_NORMALISATION)]
         if odd := next((key for key in keys if theirs.get(key) != ours.get(key)), None):
             raise InputError(
                 f"{path} was made with {odd}={theirs.get(odd)}, but this has {odd}={ours.get(odd)}."
             )
-    backbone = empty_backbone(settings.arch)
-    depth = len(backbone.get_submodule("blocks")._modules) if settings.tuning.name == "deep" else 1
-    shape, wanted = tuple(found.prompt.shape), (depth, settings.tuning.tokens, backbone.num_features)
+    model = empty_classifier(settings.arch, settings.tuning, classes=2)
+    shape, wanted = tuple(found.prompt.shape), tuple(model.get_parameter(PROMPTS).shape)
     if shape != wanted:
         raise InputError(
             f"{path} has prompts of the shape {shape}, but {settings.arch.name} with "
