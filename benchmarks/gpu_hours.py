@@ -2,14 +2,10 @@
 
 from collections import Counter
 
-import torch
-from torch.utils.flop_counter import FlopCounterMode
-
 from carom.config.compose import compose
 from carom.config.presets import preset_model
 from carom.data.benchmarks import BENCHMARKS
-from carom.models.backbones.build import empty_backbone
-from carom.models.classifier import Classifier
+from carom.engine.cost import model_cost
 from carom.report.formats.terminal import table
 
 # Gradient passes over a minibatch that fits in one micro-batch. BOA's warm-up is SAM's run, made once.
@@ -22,13 +18,8 @@ RATES = {"A100": {"bf16": 120e12, "float32": 14e12}, "V100": {"bf16": 11e12, "fl
 
 def operations(name: str) -> tuple[float, float]:
     """For one image: with the backward pass, and without."""
-    arch, tuning = preset_model(name)
-    model = Classifier(empty_backbone(arch).requires_grad_(False), tuning, 10).to("meta")
-    with FlopCounterMode(display=False) as counter:
-        loss = model(torch.empty(32, 3, arch.image_size, arch.image_size, device="meta")).sum()
-        forward = counter.get_total_flops()
-        loss.backward()
-    return counter.get_total_flops() / 32, forward / 32
+    cost = model_cost(*preset_model(name), classes=10)
+    return cost.frozen + cost.gradient, cost.frozen + cost.forward
 
 
 def images(dataset: str) -> Counter[str]:

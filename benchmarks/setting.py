@@ -39,8 +39,8 @@ def warmed_up(overrides: list[str]) -> tuple[RunSettings, Classifier, DomainData
     settings = planned([*PACS, *overrides])
     with working(), one_device(settings.hardware, settings.output_dir) as runtime, settings.folder.claimed():
         settings.folder.bind_data(origin_record(settings, splits := read_splits(settings)))
-        data = build_data(settings, splits, runtime)
-        model = build_model(settings, splits.catalog.classes).to(runtime.device)
+        model = build_model(settings, splits.class_words).to(runtime.device)
+        data = build_data(settings, splits, runtime, model)
         FlatModel(model).load(tune(settings, model, data, Tracker(None)).scoreboard.choice("source_val")[1])
     # Decoded once, so that no side pays for it.
     list(data.sample)

@@ -6,6 +6,14 @@ cache_gb: 30
 download: true
 dry_run: false
 seed: 0
+# Computes the frozen part once, for this many views of each image.
+views: null
+
+arch:
+  # squash, or native for the model's own resizing and crop.
+  resize: squash
+  mean: null
+  std: null
 
 hydra:
   # A run names its own folder from its settings, so Hydra gets none.

@@ -2,4 +2,5 @@
 # Every parameter, at a rate that does not wreck pretrained ones.
 tuning:
   name: full
+  blocks: null
 lr: ${oc.select:arch.full_lr,0.00001}

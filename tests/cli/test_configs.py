@@ -20,7 +20,8 @@ GROUPS += ["optimizer", "scheduler"]
 @pytest.mark.parametrize("choice", [f"{group}={name}" for group in GROUPS for name in options(group)])
 def test_every_option_makes_a_valid_run_and_has_no_unread_key(choice, caplog):
     clip = ["arch=vit_b32"] * (choice == "method=zero_shot")
-    warn_of_unused_keys(config := composed(choice, *clip, "arch.pretrained=false"))
+    named = {"arch=timm": ["arch.model=test_vit"], "arch=open_clip": ["arch.model=ViT-S-32"]}.get(choice, [])
+    warn_of_unused_keys(config := composed(choice, *clip, *named, "arch.pretrained=false"))
     assert (plan_run(config).test_domain, caplog.text) == ("synthetic_print", "")
 
 
@@ -38,7 +39,7 @@ def test_the_least_versions_are_those_that_work():
     ] * 3
 
 
-@pytest.mark.parametrize("name", [name for name in options("arch") if "resnet" not in name])
+@pytest.mark.parametrize("name", [name for name in options("arch") if re.match("vit|dino|tiny", name)])
 def test_every_vit_is_a_timm_model_with_its_patch_size(name):
     arch = architecture(name)
     assert empty_backbone(arch).patch_embed.num_patches == (arch.image_size // arch.patch_size) ** 2

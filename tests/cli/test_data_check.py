@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from support.samples import OWN, STAND_INS, picture, tree, write
+from support.trees import make_tree
+
+from carom.config.recommend import recommend
 
 
 @pytest.fixture
@@ -126,3 +129,34 @@ def test_mistakes(data, root, arguments, message):
 def test_copies_within_a_domain_are_counted(data, tmp_path):
     write(tmp_path / "mine", tree(OWN) | {f"day/cat/copy{n}.jpg": OWN[0].data for n in range(2)})
     assert "day holds exact copies of its own images (2)" in data("check", "mine").out
+
+
+@pytest.mark.parametrize(
+    ("gpus", "visible", "sizes", "expected"),
+    [
+        (0, None, [900, 900], "arch=vit_b32"),
+        (0, None, [100_000] * 3, "arch=vit_b32 max_images=4000"),
+        (2, None, [100_000] * 3, "arch=vit_b16 hydra/launcher=gpus"),
+        (2, "1", [900, 900], "arch=vit_b16"),
+        (2, "", [900, 900], "arch=vit_b32"),
+    ],
+)
+def test_the_recommendation_suits_the_machine(tmp_path, monkeypatch, gpus, visible, sizes, expected):
+    if gpus:
+        (program := tmp_path / "nvidia-smi").write_text(
+            "#!/bin/sh\n" + "echo 'GPU 0: H100 (UUID: GPU-1)'\n" * gpus
+        )
+        program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible or "")
+    if visible is None:
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.setattr("carom.config.recommend.usable_cores", lambda: 2)
+    assert recommend(sizes).overrides == ["experiment=laptop", *expected.split()]
+
+
+def test_the_recommended_command_can_be_run(data, command):
+    make_tree(Path("my tree"), ["a", "b"])
+    [line] = [line for line in data("check", "my tree").out.splitlines() if "experiment=laptop" in line]
+    overrides = [word for word in shlex.split(line)[1:] if "launcher" not in word]
+    assert "2 jobs: 2 not started" in command(*overrides, "--dry-run").out

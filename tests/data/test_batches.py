@@ -6,12 +6,15 @@ import pytest
 import torch
 from PIL import Image
 from support.trees import make_tree
+from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor, resize
 
 from carom import InputError
+from carom.data.augmentation import Augmentation
 from carom.data.cache.folder import Cache
 from carom.data.cache.pixels import PixelCache
 from carom.data.loaders import FixedBatches, Loading, TrainingBatches
+from carom.data.resizing import Resize
 from carom.data.scan import scan
 from carom.data.source import DataSource
 from carom.data.splits import partition
@@ -42,7 +45,7 @@ def test_images_are_mirrored_only_where_the_dataset_allows(parts, flip, sides):
 def fixed(parts, batch_size, workers=0, keep=False):
     scans = scan(parts, Cache())
     return FixedBatches(
-        parts, PixelCache(Cache(), 8, scans, limit_bytes=0), batch_size, Loading(workers), keep
+        parts, PixelCache(Cache(), Resize(8), scans, limit_bytes=0), batch_size, Loading(workers), keep
     )
 
 
@@ -79,3 +82,20 @@ def test_fixed_batches_are_read_ahead_in_order_and_without_a_fork(parts, monkeyp
     monkeypatch.setattr("os.fork", lambda: pytest.fail("A child forked beside gloo's threads can hang."))
     torch.testing.assert_close(list(fixed(wanted, 2, workers)), expected)
     torch.testing.assert_close(list(fixed(wanted, 2, workers).starting_at(3)), expected[3:])
+
+
+@pytest.mark.parametrize("flip", [True, False])
+def test_the_augmentation_is_domainbeds_draw_for_draw(flip):
+    theirs = transforms.Compose(
+        [
+            transforms.RandomResizedCrop(16, scale=(0.7, 1.0)),
+            transforms.RandomHorizontalFlip(0.5 * flip),
+            transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
+            transforms.RandomGrayscale(0.1),
+        ]
+    )
+    image = Image.fromarray(np.random.RandomState(0).randint(256, size=(20, 31, 3), dtype="u1"))
+    torch.manual_seed(0)
+    expected = [theirs(image) for _ in range(40)]
+    torch.manual_seed(0)
+    assert [Augmentation.drawn(image, flip).apply(image, 16) for _ in range(40)] == expected

@@ -14,18 +14,20 @@ from support.samples import OWN, catalog_of, picture, tree, write
 from carom.data import decoding
 from carom.data.cache import scans as scan_cache
 from carom.data.cache.folder import Cache
-from carom.data.cache.pixels import PixelCache, squash
+from carom.data.cache.pixels import PixelCache
+from carom.data.resizing import Resize
 from carom.data.scan import scan
 
 FILL_THE_CACHE = """
 import itertools, sys, numpy as np
 from carom.data.cache.folder import Cache
 from carom.data.cache.pixels import PixelCache
+from carom.data.resizing import Resize
 from carom.data.scan import scan
 from carom.data.source import DataSource
 parts = [(d, np.arange(len(d))) for d in DataSource("mine", sys.argv[1]).catalog().domains]
 for size in itertools.count(200):
-    pixels = PixelCache(Cache(), size, scan(parts, Cache()), 1e9)
+    pixels = PixelCache(Cache(), Resize(size), scan(parts, Cache()), 1e9)
     pixels.admit(parts)
     for domain, indices in parts:
         for index in indices:
@@ -52,13 +54,13 @@ def everything(root):
 
 def one_pass(root, size=6, limit=1e9):
     parts = everything(root)
-    pixels = PixelCache(Cache(), size, scan(parts, Cache()), limit)
+    pixels = PixelCache(Cache(), Resize(size), scan(parts, Cache()), limit)
     pixels.admit(parts)
     return np.stack([pixels.pixels(domain, index) for domain, indices in parts for index in indices])
 
 
 def fresh(root, size=6):
-    return np.stack([squash(domain.open(i), size) for domain, indices in everything(root) for i in indices])
+    return np.stack([Resize(size)(domain.open(i)) for domain, indices in everything(root) for i in indices])
 
 
 def stored(cache_folder, kind):
@@ -93,7 +95,7 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(root):
 
 def test_an_edit_after_the_scan_poisons_nothing(root):
     original, parts = fresh(root), everything(root)
-    pixels = PixelCache(Cache(), 6, scan(parts, Cache()), 1e9)
+    pixels = PixelCache(Cache(), Resize(6), scan(parts, Cache()), 1e9)
     pixels.admit(parts)
     write(root, {"day/cat/00000.jpg": picture(99)})
     pixels.pixels(parts[0][0], 0)

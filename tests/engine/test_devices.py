@@ -4,7 +4,7 @@ import pytest
 import torch
 from support.configs import planned
 
-from carom.engine.devices import claimed_devices
+from carom.engine.devices import Runtime, claimed_devices
 
 
 @pytest.mark.parametrize(
@@ -33,3 +33,21 @@ def test_so_does_bf16_on_a_gpu_before_ampere(monkeypatch, caplog, tmp_path, capa
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     with claimed_devices(planned("experiment=smoke", "trainer=gpu").hardware, tmp_path):
         assert ("This GPU has no bf16 instructions" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(
+    ("device", "capabilities", "bf16"),
+    [
+        ("cpu", {"avx512_bf16": True}, True),
+        ("cpu", {"avx512_bf16": False, "amx_bf16": False}, False),
+        ("cpu", {}, False),
+        ("cuda:0", (7, 5), False),
+        ("cuda:0", (9, 0), True),
+    ],
+)
+def test_auto_takes_bf16_only_where_it_is_known_to_be_fast(monkeypatch, device, capabilities, bf16):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capabilities)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+    hardware = planned("experiment=smoke", "trainer.precision=auto").hardware
+    assert Runtime.on(torch.device(device), hardware).bf16 == bf16

@@ -73,11 +73,11 @@ def test_no_arithmetic_is_spent_on_outputs_that_are_thrown_away():
         model(torch.zeros(4, 3, size, size))
     # Multiply-adds in units of width²: keys and values take 2, the query and projection 2, the MLP 8.
     tokens, width = 3 * 3 + 1, SMALL["embed_dim"]
-    per_image = 2 * tokens * 12 + (tokens * 2 + 10)
-    prompts = 3 * 10 * 2
+    # The last block costs one token's worth, and its 2 heads' scores and means over 10 more.
+    per_image, prompts, last_attention = 2 * tokens * 12 + 12, 2 * 10 * 2, 2 * 2 * (tokens + 10) * width
     counts = counter.get_flop_counts()["Global"]
     linear = sum(count for op, count in counts.items() if str(op).endswith("mm"))
-    assert linear == 2 * ((4 * per_image + prompts) * width**2 + 4 * width * 5)
+    assert linear == 2 * ((4 * per_image + prompts) * width**2 + 4 * last_attention + 4 * width * 5)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Zero-shot logits against open_clip's."""
 
 import csv
+import json
 from pathlib import Path
 
 import open_clip
@@ -105,3 +106,28 @@ def test_weights_without_a_text_tower_are_refused(tmp_path):
     save_file({"visual.proj": torch.ones(1)}, tmp_path / "vision")
     with pytest.raises(carom.InputError, match="no text tower"):
         text_head(architecture("vit_b32"), tmp_path / "vision", ["a"], "{}")
+
+
+def test_class_ids_get_their_words_and_other_words_are_noticed(train, monkeypatch):
+    asked = []
+
+    def head(_arch, _weights, classes, templates):
+        asked.append((list(classes), templates))
+        return torch.zeros(2, 512)
+
+    monkeypatch.setattr("carom.api.assemble.text_head", head)
+    make_tree(Path("tree"), ["a", "b"], ["c01", "n07753592"])
+    Path("tree/a/classnames.txt").write_text("c01 green apple\n")
+    clip = "arch=vit_b32 +arch.options={depth:1,embed_dim:12} arch.pretrained=false method=zero_shot"
+    overrides = [
+        "dataset=folder",
+        "dataset.root=tree",
+        *clip.split(),
+        "template=[a photo of a {}, art of a {}]",
+    ]
+    outcome = train(*overrides)
+    assert asked == [(["green apple", "banana"], ["a photo of a {}", "art of a {}"])]
+    assert json.loads((outcome.folder / "data.json").read_text())["classes"] == ["c01", "n07753592"]
+    assert "already finished" in train(*overrides).out
+    Path("tree/a/classnames.txt").write_text("c01 pear\n")
+    assert "other words for the classes" in train(*overrides).err

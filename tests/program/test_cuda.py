@@ -128,3 +128,20 @@ def test_an_analysis_on_the_gpu_follows_the_cpus(analyze, learnable):
         [path] = Path(str(place)).rglob("alignment-*.json")
         curves.append([row["krylov"] for row in json.loads(path.read_text())["tables"]["curves"]])
     assert curves[1] == pytest.approx(curves[0], abs=0.02)
+
+
+@pytest.mark.parametrize("model", ["arch=tiny", "arch=timm arch.model=test_vit2 arch.image_size=32"])
+def test_the_store_filled_in_the_devices_own_precision_follows_the_cpus(train, learnable, model):
+    overrides = [
+        *learnable,
+        *model.split(),
+        "arch.pretrained=false",
+        "tuning=lora",
+        "tuning.blocks=1",
+        "views=2",
+    ]
+    overrides += ["bounces=1", "lr=0.003"]
+    cpu = train(*overrides, into="cpu").result
+    own = train(*overrides, "trainer.accelerator=auto", "trainer.precision=auto", into="own").result
+    assert own["billiard"]["start_loss"] == pytest.approx(cpu["billiard"]["start_loss"], rel=0.03)
+    assert "Time: roughly" in train(*overrides, "trainer.accelerator=auto", "seed=1", "--dry-run").out

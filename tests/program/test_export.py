@@ -33,6 +33,9 @@ def table(text):
         *(f"tuning={name}" for name in ("deep", "shallow", "head", "norm", "full")),
         *(f"{RESNET} tuning={name}" for name in ("head", "norm", "full")),
         f"{CLIP} tuning.tokens=2",
+        "tuning=lora arch.resize=native",
+        "tuning=full tuning.blocks=1 views=2 trainer.precision=64-true",
+        "arch=timm arch.model=test_convnext arch.image_size=32 tuning=norm tuning.blocks=2",
     ],
 )
 def test_boa_runs_on_every_tuning_and_its_export_repeats_its_accuracy(train, learnable, command, choice):
@@ -46,7 +49,7 @@ def test_boa_runs_on_every_tuning_and_its_export_repeats_its_accuracy(train, lea
     run = train(*learnable, *choice.split(), weights, *rate, "bounces=1", "K=2", "delta_loss=0.02")
     assert len(run.result["billiard"]["walls"]) == 1
     assert command("export", "runs", "--rule", "target_last", "-o", "model.safetensors").code == 0
-    if "full" in choice:
+    if choice.endswith("full"):
         Path("weights").unlink(missing_ok=True)
 
     rows = table(command("predict", "model.safetensors", "tree/c").out)

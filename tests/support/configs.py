@@ -1,8 +1,10 @@
 """The shipped configs, composed as the command line composes them."""
 
+from dataclasses import replace
+
 from carom.config.compose import CONF_DIR, compose
+from carom.config.models import architecture_of
 from carom.config.plan import plan_run
-from carom.models.settings import Architecture
 
 
 def composed(*overrides):
@@ -14,9 +16,7 @@ def planned(*overrides):
 
 
 def architecture(name, **changes):
-    section = {**composed(f"arch={name}", "experiment=paper").arch, **changes}
-    section.pop("full_lr", None)
-    return Architecture(**section)
+    return replace(architecture_of(composed(f"arch={name}", "experiment=paper")), **changes)
 
 
 def options(group):

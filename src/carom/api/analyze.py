@@ -39,6 +39,7 @@ from carom.engine.loggers import Tracker, log_curves, log_figures, log_stored, l
 from carom.engine.memory import require_room_for_basis, require_room_for_controls
 from carom.engine.selected import saved_point
 from carom.models.classifier import Classifier
+from carom.records import origin
 from carom.records.files import read_json, share_file, write_bytes, write_json
 from carom.records.folder import FIGURES
 from carom.records.identity import digest, subspace_of
@@ -98,11 +99,11 @@ def _complete(
             with folder.noting_failure():
                 folder.pending.touch()
                 gc.collect()
-                data = build_data(settings, splits, runtime)
-                model = build_model(settings, splits.catalog.classes).to(runtime.device)
+                model = build_model(settings, splits.class_words).to(runtime.device)
+                data = build_data(settings, splits, runtime, model)
                 write_bytes(folder.config, config_text.encode())
                 summary = splits.summary()
-                described = {key: summary[key] for key in ("fingerprint", "content")}
+                described = {key: summary[key] for key in origin.KEYS if key in summary}
                 described["domains"] = list(summary["domains"])
                 with closing(_measure(settings, asked, missing, model, data)) as measured:
                     for found in measured:

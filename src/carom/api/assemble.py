@@ -10,10 +10,11 @@ from typing import Any
 from carom.config.settings import RunSettings
 from carom.data.names import some
 from carom.data.run_splits import RunSplits
-from carom.engine.data import DomainDataModule
+from carom.engine.data import DomainDataModule, PixelDataModule, StoredDataModule
 from carom.engine.devices import Runtime
 from carom.engine.evaluation import Scoreboard
 from carom.engine.flat import FlatModel, Passes
+from carom.engine.frozen import FrozenWork, backbone_digest
 from carom.engine.loggers import Tracker
 from carom.engine.selected import selected_point
 from carom.engine.tuning import TuningModule
@@ -21,6 +22,7 @@ from carom.engine.wandb_run import Labels
 from carom.errors import InputError
 from carom.methods.training_free import FinishedRun, TrainingFree
 from carom.models.backbones.build import build_backbone
+from carom.models.class_words import class_words
 from carom.models.classifier import Classifier, fresh_classifier
 from carom.models.heads import text_head
 from carom.records import metrics
@@ -43,9 +45,12 @@ class Tuned:
 def read_splits(settings: RunSettings) -> RunSplits:
     schedule, sample_size = settings.schedule, settings.sample_size if settings.billiard else None
     held_out = settings.test_domain, settings.val_domain
-    return RunSplits(
+    splits = RunSplits(
         settings.source, *held_out, settings.seed, schedule.max_images, schedule.eval_images, sample_size
     )
+    if settings.tuning.template is not None:
+        splits.class_words = class_words(splits.catalog.classes, settings.source.folders)
+    return splits
 
 
 def describe_splits(splits: RunSplits) -> None:
@@ -64,12 +69,23 @@ def origin_record(settings: RunSettings, splits: RunSplits) -> dict[str, Any]:
     return splits.record() | {"settings": settings.identity(), "method_code": settings.tuner.code}
 
 
-def build_data(settings: RunSettings, splits: RunSplits, runtime: Runtime) -> DomainDataModule:
-    sizes = settings.arch.image_size, settings.schedule.batch_size
-    return DomainDataModule(splits, runtime, *sizes, settings.cache_gb * 1e9, settings.scores_every_candidate)
+def build_data(
+    settings: RunSettings, splits: RunSplits, runtime: Runtime, model: Classifier
+) -> DomainDataModule:
+    """Builds the data module for an untrained model on its device. With `views`, it fills the store."""
+    common, batch_size = (splits, runtime, settings.scores_every_candidate), settings.schedule.batch_size
+    if settings.views is None:
+        return PixelDataModule(*common, settings.arch.resize, batch_size, settings.cache_gb * 1e9)
+    weights, source = backbone_digest(model.features.backbone), splits.source
+    work = FrozenWork(
+        model, settings.arch, weights, source.cache, splits.findings.scans, runtime, source.flip
+    )
+    work.fill(splits.views_read(settings.training_views))
+    return StoredDataModule(*common, work, batch_size, settings.views)
 
 
 def build_model(settings: RunSettings, classes: Sequence[str]) -> Classifier:
+    """Builds the untrained model. `classes` are the words for each class."""
     backbone, hardware = build_backbone(settings.arch, settings.weights), settings.hardware
     model = fresh_classifier(
         backbone, settings.tuning, len(classes), settings.seed, hardware.double, hardware.compile

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from carom.config.recommend import recommend
 from carom.data.benchmarks import BENCHMARKS, recognise
 from carom.data.download.origins import ORIGINS
 from carom.data.findings import Findings
@@ -81,6 +82,11 @@ def check(
         write_bytes(sheet, picture.getvalue())
         show(f"Contact sheet: {sheet}")
     _require_trainable(findings, skip_unreadable)
+    machine, overrides = recommend([len(domain) for domain in catalog.domains])
+    show(
+        f"\nRecommended for this machine ({machine}). Add --dry-run for its time and disk:\n"
+        f"  {_train_command(source, overrides)}"
+    )
     return _train_command(source)
 
 
@@ -136,7 +142,7 @@ def _recognised(source: DataSource) -> str:
     return "folder"
 
 
-def _train_command(source: DataSource) -> str:
+def _train_command(source: DataSource, overrides: Sequence[str] = ()) -> str:
     from carom.config.overrides import typed_override
 
     words = ["carom", "train", f"dataset={source.name}", typed_override("dataset.root", str(source.root))]
@@ -145,4 +151,4 @@ def _train_command(source: DataSource) -> str:
     for key in ("domains", "aliases", "class_map", "uneven_classes", "skip_unreadable"):
         if value := getattr(source, key):
             words.append(f"dataset.{key}={json.dumps(value, ensure_ascii=False)}")
-    return shlex.join([*words, "-m"])
+    return shlex.join([*words, *overrides, "-m"])

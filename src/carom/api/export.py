@@ -57,12 +57,13 @@ def _model_file(folder: RunFolder, result: Result, rule: str, weights: Path | No
     from carom.models.tensors import SELECTED_FORMAT, read_tensors
 
     settings, arch = result.settings, _architecture(folder)
-    tuning = Tuning(settings["tuning"], settings.get("tuning.tokens"), settings.get("template"))
+    own = {key: settings.get(f"tuning.{key}") for key in ("tokens", "blocks", "rank")}
+    tuning = Tuning(settings["tuning"], template=settings.get("template"), **own)
     digest = settings["arch.pretrained"] if isinstance(arch.pretrained, str) else None
     tensors, selected = read_tensors(folder.selected(rule), SELECTED_FORMAT)
     model = Model(arch, find_weights(arch, digest, weights), tuning, json.loads(selected["classes"]))
-    own = own_tensors(model)
-    statistics = {name: tensor for name, tensor in model.named_buffers() if name in own}
+    own_names = own_tensors(model).keys()
+    statistics = {name: tensor for name, tensor in model.named_buffers() if name in own_names}
     model.take(statistics | tensors, folder.selected(rule))
     run: dict[str, Any] = {
         "rule": rule,

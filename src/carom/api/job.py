@@ -1,6 +1,8 @@
 """From a composed config to a job that can start: checked settings, and its data at hand."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Generic, NamedTuple, TypeVar
 
 from omegaconf import DictConfig, OmegaConf
@@ -56,6 +58,17 @@ def prepare_transfer(config: DictConfig) -> Prepared[TransferSettings] | None:
     return Prepared(settings, _config_text(config, settings))
 
 
+def dry_run(jobs: Sequence[Job], datasets: Datasets) -> str:
+    """Lists the jobs, and estimates the cost of those that train."""
+    lines = [describe(jobs, datasets)]
+    if runs := [job.settings for job in jobs if job.command == "train" and job.settings.state != "finished"]:
+        # Only now, since it loads torch.
+        from carom.api.estimate import estimate
+
+        lines += estimate([run for run in runs if isinstance(run, RunSettings)])
+    return "\n".join(lines)
+
+
 def _made_ready(config: DictConfig, settings: JobSettings, datasets: Datasets, shared: bool) -> bool:
     """Fetches the job's data, or lists the job and returns False. `shared` jobs may have several ranks."""
     if not shared and (under_torchrun() or settings.hardware.num_nodes > 1):
@@ -64,7 +77,7 @@ def _made_ready(config: DictConfig, settings: JobSettings, datasets: Datasets, s
         silence()
     warn_of_unused_keys(config)
     if config.dry_run:
-        print(describe([Job([str(settings.folder.path)], settings)], datasets))
+        print(dry_run([Job([str(settings.folder.path)], settings)], datasets))
         return False
     datasets.download_missing()
     return True
@@ -79,6 +92,8 @@ def _config_text(config: DictConfig, settings: JobSettings) -> str:
         for key in ("test_domain", "target")
         if key in resolved and hasattr(settings, key)
     }
+    # What followed from the model's name, so that an export need not look it up again.
+    resolved["arch"] |= {key: value for key, value in asdict(settings.arch).items() if value is not None}
     if isinstance(settings.arch.pretrained, str) and settings.weights:
         # An export may be made from another working folder.
         resolved["arch"]["pretrained"] = str(settings.weights.absolute())

@@ -106,8 +106,9 @@ def _work(settings: RunSettings, splits: RunSplits | None, device: torch.device,
     gc.collect()
     folder, runtime = settings.folder, Runtime.on(device, settings.hardware, ranks)
     reset_peak_memory(device)
-    data = build_data(settings, splits or read_splits(settings), runtime)
-    model = build_model(settings, data.splits.catalog.classes).to(device)
+    splits = splits or read_splits(settings)
+    model = build_model(settings, splits.class_words).to(device)
+    data = build_data(settings, splits, runtime, model)
     if not ranks.is_main:
         _train(settings, model, data, Tracker(None))
         return

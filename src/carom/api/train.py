@@ -7,12 +7,12 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from carom.api.job import prepare_run
+from carom.api.job import dry_run, prepare_run
 from carom.config.compose import compose, explained
 from carom.config.datasets import Datasets
 from carom.config.methods import register_method
 from carom.config.overrides import choices_of
-from carom.config.sweep import describe, plan_sweep, record_plans
+from carom.config.sweep import plan_sweep, record_plans
 from carom.engine.cluster import is_main_process
 from carom.errors import InputError
 from carom.records.result import Result
@@ -51,7 +51,7 @@ def train(
             return _run(composed(grid[0]))
         jobs = plan_sweep(grid, composed, datasets := Datasets())
         if composed(jobs[0].overrides).dry_run:
-            print(describe(jobs, datasets))
+            print(dry_run(jobs, datasets))
             return None
         if is_main_process(jobs[0].settings.hardware):
             record_plans(jobs, sorted({override for point in grid for override in point}))

@@ -12,3 +12,8 @@ def user_path(text: str) -> Path:
 def add_weights(parser: argparse.ArgumentParser) -> None:
     about = "the backbone's weights, if they came from a file that has moved, or the hub is out of reach"
     parser.add_argument("--weights", type=user_path, metavar="PATH", help=about)
+
+
+def add_cache_dir(parser: argparse.ArgumentParser) -> None:
+    about = "carom's cache (default: $CAROM_CACHE, else your cache folder)"
+    parser.add_argument("--cache-dir", metavar="DIR", help=about)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from carom.api.data import check, download, known_name
-from carom.cli.arguments import user_path
+from carom.cli.arguments import add_cache_dir, user_path
 from carom.data.benchmarks import BENCHMARKS
 from carom.data.download.origins import ORIGINS
 from carom.data.layouts.discover import LAYOUTS
@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--dataset", choices=[*BENCHMARKS, "folder"], help="what to read it as (default: told by its domains)"
     )
-    add("--cache-dir", metavar="DIR", help="carom's cache (default: $CAROM_CACHE, else your cache folder)")
+    add_cache_dir(checking)
     add = checking.add_argument_group("the dataset.* keys of `carom train`").add_argument
     add("--layout", choices=LAYOUTS, default="auto", help="which to read, where a folder has several")
     add("--domains", nargs="+", metavar="NAME", help="use only these domains")

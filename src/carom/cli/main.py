@@ -19,6 +19,7 @@ COMMANDS = {
     "export": "Write a run's selected model to one file",
     "predict": "Label images with an exported model",
     "data": "Check a dataset, or download a benchmark",
+    "cache": "List or clear the store of frozen work",
 }
 
 

@@ -9,9 +9,10 @@ from typing import Any
 from hydra.plugins.launcher import Launcher
 from omegaconf import DictConfig, OmegaConf
 
+from carom.api.job import dry_run
 from carom.cli.hydra_app import Failure
 from carom.config.datasets import Datasets
-from carom.config.sweep import Job, describe, plan_sweep, record_plans, shared_overrides
+from carom.config.sweep import Job, plan_sweep, record_plans, shared_overrides
 from carom.config.unused_keys import warn_of_unused_keys
 from carom.engine.cluster import placement
 from carom.errors import InputError, reason_of
@@ -37,7 +38,7 @@ def run_sweep(
         # Otherwise each job warns of them.
         warn_of_unused_keys(compose(jobs[0].overrides))
     if config.dry_run:
-        print(describe(jobs, datasets))
+        print(dry_run(jobs, datasets))
         return
     place = None if submits else placement(jobs[0].settings.hardware)
     main = place is None or place.rank == 0

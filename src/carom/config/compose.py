@@ -92,8 +92,9 @@ def groups(*folders: str) -> str:
     return "".join(f"{group}: {', '.join(names)}\n" for group, names in options.items())
 
 
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
+def round_up(size: int, unit: int | None) -> int | None:
+    """Rounds up to whole patches. A model that is only named has none yet, and keeps its own size."""
+    return unit and -(-size // unit) * unit
 
 
 def expand_user(path: object) -> str:

@@ -22,6 +22,7 @@ _TEXT_KEYS = (
     "dataset.root",
     "dataset.name",
     "output_dir",
+    "arch.model",
     "arch.pretrained",
     "test_domain",
     "val_domain",
@@ -39,7 +40,7 @@ _NAME_COLLECTIONS = (
     "task.root",
     "sources.paths",
 )
-_LIST_KEYS = ("dataset.domains", "trainer.devices", "method.of")
+_LIST_KEYS = ("dataset.domains", "trainer.devices", "method.of", "template", "arch.mean", "arch.std")
 # Keys that only some of a sweep's methods, tunings and optimizers have.
 OPTIONAL_KEYS = ("method.", "warmup.", "tuning.", "optimizer.")
 # The first release lacked these, so its commands could add them with a +, which Hydra now refuses.

@@ -8,10 +8,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from carom.billiard.analysis.settings import AnalysisConfig, AnalysisSettings
 from carom.billiard.settings import BilliardSettings
-from carom.checks import Flag, check, check_choice
+from carom.checks import Flag, check
 from carom.config.compose import build, plain
 from carom.config.datasets import Datasets
 from carom.config.methods import RELEASED_BILLIARDS, NamedMethod, build_method, plays_billiards
+from carom.config.models import architecture_of, tuning_for
 from carom.config.settings import RunSettings
 from carom.engine.settings import (
     Hardware,
@@ -25,7 +26,7 @@ from carom.errors import InputError
 from carom.methods.interface import Method
 from carom.methods.training_free import TrainingFree
 from carom.models.backbones.locate import locate_weights
-from carom.models.settings import Architecture, Tuning
+from carom.models.settings import Architecture
 from carom.records.folder import RunFolder
 from carom.records.measurement import ANALYSIS
 from carom.records.members import find_members
@@ -45,8 +46,7 @@ def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSetting
     check("method.middles", middles, Flag)
     # An analysis plays billiards from wherever its method ends.
     analysis = _analysis(config) if ANALYSIS in config else None
-    tuning = _tuning(config, text_head=isinstance(tuner.rule, TrainingFree) and tuner.rule.text_head)
-    tuning.require_fit(arch)
+    tuning = tuning_for(config, arch, text_head=isinstance(tuner.rule, TrainingFree) and tuner.rule.text_head)
 
     source = (datasets or Datasets()).checked(config)
     asked, val = config.test_domain, config.val_domain
@@ -87,6 +87,7 @@ def common_settings(config: DictConfig) -> dict[str, Any]:
         "logger": _logger(plain(config, "logger")),
         "output_dir": Path(str(config.output_dir)).expanduser(),
         "cache_gb": config.cache_gb,
+        "views": config.get("views"),
     }
 
 
@@ -97,11 +98,6 @@ def weights_of(config: DictConfig, arch: Architecture) -> Path | None:
 def _locates(config: DictConfig, arch: Architecture) -> bool:
     """Whether to find the weights. A dry run fetches nothing, but a local file's content names a run."""
     return not config.dry_run or isinstance(arch.pretrained, str)
-
-
-def architecture_of(config: DictConfig) -> Architecture:
-    # Only tuning=full reads full_lr.
-    return build(Architecture, {k: v for k, v in plain(config, "arch").items() if k != "full_lr"}, "arch")
 
 
 def with_members(settings: RunSettings) -> RunSettings:
@@ -168,16 +164,6 @@ def _model_file(text: str) -> Path:
             f"There is no model at {path}. Give a finished run's folder, or a .safetensors file."
         )
     return file
-
-
-def _tuning(config: DictConfig, text_head: bool) -> Tuning:
-    tuning = build(Tuning, plain(config, "tuning"), "tuning")
-    check_choice("head_init", config.head_init, ("zero", "text"))
-    if not isinstance(template := config.template, str) or "{}" not in template:
-        raise InputError(f"template must hold {{}} where the class's name goes, and {template!r} does not.")
-    if text_head:
-        return Tuning("head", template=template)
-    return replace(tuning, template=template if config.head_init == "text" else None)
 
 
 def _warmup(config: DictConfig) -> NamedMethod:

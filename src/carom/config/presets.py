@@ -2,7 +2,7 @@
 
 from carom.checks import check_choice
 from carom.config.compose import CONF_DIR, build, compose, plain
-from carom.config.plan import architecture_of
+from carom.config.models import architecture_of
 from carom.models.settings import Architecture, Tuning
 
 

@@ -45,6 +45,11 @@ class RunSettings(JobSettings):
         super().__post_init__()
         if self.schedule.batch_size < (least := getattr(self.tuner.rule, "least_batch_size", 1)):
             raise InputError(f"{self.tuner.name} needs a batch_size of at least {least}.")
+        if self.views and getattr(self.tuner.rule, "needs_pixels", False):
+            raise InputError(
+                f"{self.tuner.name} changes the images' pixels, and with views a model sees only stored "
+                "features. Pass views=null."
+            )
         if self.val_domain == self.test_domain:
             raise InputError(f"val_domain and test_domain are both {self.test_domain}. Name another.")
         if self.scores_every_candidate and len(self.source.domain_names()) < 3:
@@ -62,6 +67,13 @@ class RunSettings(JobSettings):
     @property
     def scores_every_candidate(self) -> bool:
         return self.leave_one_out or self.val_domain is not None
+
+    @property
+    def training_views(self) -> int:
+        """How many views of the sources' in splits the run reads from the store."""
+        if isinstance(self.tuner.rule, TrainingFree) and self.analysis is None:
+            return 0
+        return self.views or 0
 
     @property
     def builds_on(self) -> Sequence[str]:
@@ -99,12 +111,18 @@ class RunSettings(JobSettings):
                 del identity[key]
         else:
             identity |= self.optimization.identity()
+        if self.views:
+            # Stored work is rounded, so the precision matters even without steps.
+            identity |= {"views": self.views, "trainer.precision": self.hardware.precision}
         if self.billiard and self.middles != RELEASED_BILLIARDS.get(self.method, False):
             identity["middles"] = self.middles
         if self.members:
             identity["method.members"] = sorted(member.setting for member in self.members)
         if self.tuning.template is not None:
             identity |= {"head_init": "text", "template": self.tuning.template}
+            if self.arch.text_hub:
+                # Set where the text tower followed from arch.model. A preset's own once stood in for it.
+                identity["arch.text_model"] = self.arch.text_model
         if self.val_domain is not None:
             identity["val_domain"] = self.val_domain
         elif self.leave_one_out:

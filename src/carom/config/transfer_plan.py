@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from omegaconf import DictConfig
 
-from carom.config.compose import build, plain
+from carom.config.compose import plain
 from carom.config.datasets import Datasets, paths_of
-from carom.config.plan import architecture_of, common_settings, weights_of
-from carom.models.settings import Tuning
+from carom.config.models import architecture_of, tuning_for
+from carom.config.plan import common_settings, weights_of
 from carom.transfer.discovery import VPT_MEAN, VPT_STD, find_prompts, is_from_vpt
 from carom.transfer.mixing.settings import Weighting
 from carom.transfer.settings import Budget, Sources, TransferSettings
@@ -16,8 +16,7 @@ from carom.transfer.settings import Budget, Sources, TransferSettings
 def plan_transfer(config: DictConfig, datasets: Datasets) -> TransferSettings:
     """Plans a transfer. It downloads no data, and by default the target is the first task."""
     common, arch = common_settings(config), architecture_of(config)
-    tuning = build(Tuning, plain(config, "tuning"), "tuning")
-    tuning.require_fit(arch)
+    tuning = tuning_for(config, arch)
     forms = {key: plain(config, key) for key in ("h_score", "alignment", "match_tokens", "distillation")}
     weighting = Weighting(config.weighting.name, plain(config, "lambda"), **forms)
     budget = Budget(**{key: plain(config, key) for key in Budget.__annotations__})

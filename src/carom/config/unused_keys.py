@@ -13,7 +13,7 @@ from carom.engine.settings import Hardware
 log = logging.getLogger(__name__)
 
 _COMMON = """
-    data_dir output_dir cache_dir cache_gb download dry_run seed arch.* tuning.* trainer.* sweep sweep.*
+    data_dir output_dir cache_dir cache_gb views download dry_run seed arch.* tuning.* trainer.* sweep sweep.*
     logger.name logger.project logger.entity logger.offline batch_size lr max_images
 """
 # A section with a * refuses its own wrong keys.

@@ -1,25 +1,34 @@
-"""Batches of uint8 images: augmented ones for tuning, and fixed ones for the objective and for scoring."""
+"""Batches of images or of their stored features: augmented ones for tuning, and fixed ones for the rest."""
 
 import itertools
 import multiprocessing
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
 from torchvision.transforms.functional import pil_to_tensor
 
-from carom.data.cache.pixels import PixelCache
+from carom.data.augmentation import Augmentation
 from carom.data.catalog import Domain
 from carom.data.splits import Draw, Indices, SplitDomain
 from carom.errors import InputError
 
 Batch = tuple[Tensor, Tensor]
+Sample = tuple[Domain, int]
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Source(Protocol):
+    """Gives a model's inputs for some images, as evaluation sees them."""
+
+    def inputs(self, samples: Sequence[Sample]) -> NDArray[Any]: ...
 
 
 class Loading(NamedTuple):
@@ -27,6 +36,12 @@ class Loading(NamedTuple):
 
     workers: int = 0
     pinned: bool = False
+
+
+def training_draw(source: SplitDomain, count: int, step: int) -> tuple[int, list[int]]:
+    """The seed of a step's augmentations, and its images, for one source."""
+    random = source.random(Draw.TRAINING_BATCH, step)
+    return random.randint(2**31 - 1), random.choice(source.in_split, count).tolist()
 
 
 class TrainingBatches(Dataset[Batch | InputError]):
@@ -39,23 +54,17 @@ class TrainingBatches(Dataset[Batch | InputError]):
     def __init__(self, sources: Sequence[SplitDomain], per_domain: int, image_size: int, flip: bool) -> None:
         self.sources = sources
         self.per_domain = per_domain
-        self.augment = transforms.Compose(
-            [
-                transforms.RandomResizedCrop(image_size, scale=(0.7, 1.0)),
-                transforms.RandomHorizontalFlip(0.5 if flip else 0.0),
-                transforms.ColorJitter(0.3, 0.3, 0.3, 0.3),
-                transforms.RandomGrayscale(0.1),
-            ]
-        )
+        self.image_size, self.flip = image_size, flip
 
     def batch(self, number: int) -> Batch:
         images, labels = [], []
         for source in self.sources:
-            random = source.random(Draw.TRAINING_BATCH, number)
+            seed, indices = training_draw(source, self.per_domain, number)
             with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(random.randint(2**31 - 1))
-                for index in random.choice(source.in_split, self.per_domain).tolist():
-                    images.append(self.augment(source.domain.open(index)))
+                torch.default_generator.manual_seed(seed)
+                for index in indices:
+                    image = source.domain.open(index)
+                    images.append(Augmentation.drawn(image, self.flip).apply(image, self.image_size))
                     labels.append(source.domain.labels[index])
         return torch.stack([pil_to_tensor(image) for image in images]), torch.tensor(labels)
 
@@ -91,7 +100,7 @@ class TrainingBatches(Dataset[Batch | InputError]):
 
 
 class FixedBatches:
-    """Batches of the same images every time, squashed to a square.
+    """Batches of the same images every time.
 
     With `keep`, they stay in memory once read.
     """
@@ -99,7 +108,7 @@ class FixedBatches:
     def __init__(
         self,
         parts: Sequence[tuple[Domain, Indices]],
-        source: PixelCache,
+        source: Source,
         batch_size: int,
         loading: Loading,
         keep: bool = False,
@@ -143,14 +152,15 @@ class FixedBatches:
         return FixedBatches(parts, self.source, self.batch_size, self.loading, keep)
 
     def batch(self, number: int) -> Batch:
-        start, pixels, labels = number * self.batch_size, [], []
+        start, samples = number * self.batch_size, list[Sample]()
         for domain, indices in self.parts:
-            for index in indices[max(start, 0) : max(start + self.batch_size, 0)].tolist():
-                pixels.append(self.source.pixels(domain, index))
-                labels.append(domain.labels[index])
+            samples += [
+                (domain, i) for i in indices[max(start, 0) : max(start + self.batch_size, 0)].tolist()
+            ]
             start -= len(indices)
         # In NumPy, since torch would start a pool of its own in each reading thread.
-        return torch.from_numpy(np.stack(pixels).transpose(0, 3, 1, 2).copy()), torch.tensor(labels)
+        inputs = torch.from_numpy(self.source.inputs(samples))
+        return inputs, torch.tensor([domain.labels[index] for domain, index in samples])
 
     def __iter__(self) -> Iterator[Batch]:
         if not self.keep:
@@ -160,20 +170,23 @@ class FixedBatches:
         return iter(self._kept)
 
     def starting_at(self, first: int) -> Generator[Batch, None, None]:
-        numbers = range(first, len(self))
-        for images, labels in self._read_ahead(numbers) if self.loading.workers else map(self.batch, numbers):
+        numbers, threads = range(first, len(self)), self.loading.workers
+        for images, labels in (
+            read_ahead(self.batch, numbers, threads) if threads else map(self.batch, numbers)
+        ):
             yield (images.pin_memory(), labels.pin_memory()) if self.loading.pinned else (images, labels)
 
-    def _read_ahead(self, numbers: range) -> Iterator[Batch]:
-        """Reads batches ahead, in threads.
 
-        A process forked in mid-run can inherit a lock that gloo's thread holds, and hang.
-        """
-        ahead: deque[Future[Batch]] = deque()
-        with ThreadPoolExecutor(self.loading.workers) as pool:
-            for number in numbers:
-                ahead.append(pool.submit(self.batch, number))
-                if len(ahead) > self.loading.workers:
-                    yield ahead.popleft().result()
-            while ahead:
+def read_ahead(read: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Maps a function over the items, a few ahead, in threads.
+
+    A process forked in mid-run can inherit a lock that gloo's thread holds, and hang.
+    """
+    ahead: deque[Future[R]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            ahead.append(pool.submit(read, item))
+            if len(ahead) > threads:
                 yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

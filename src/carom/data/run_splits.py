@@ -1,11 +1,13 @@
 """The images that one run uses, checked and split, and what its files record of them."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from carom.data.catalog import Domain
 from carom.data.findings import Findings
 from carom.data.scan import scan
 from carom.data.source import DataSource
-from carom.data.splits import Draw, partition
+from carom.data.splits import Draw, Indices, partition
 from carom.errors import InputError
 
 
@@ -25,6 +27,8 @@ class RunSplits:
     ) -> None:
         self.source, self.test_domain, self.val_domain = source, test_domain, val_domain
         self.catalog = source.catalog()
+        # What stands for each class in a text head's template.
+        self.class_words: Sequence[str] = self.catalog.classes
         whole = partition(self.catalog, test_domain, seed, max_images, val_domain)
         scans = scan([(part.domain, part.used) for part in whole.domains], source.cache)
         self.findings = Findings(self.catalog, scans)
@@ -37,6 +41,13 @@ class RunSplits:
             for part in self.partition.domains
         ]
 
+    def views_read(self, training_views: int) -> list[tuple[Domain, Indices, int]]:
+        """The images that the run reads, each set with its number of views. Only training takes several."""
+        parts = self.partition
+        scored = [(part.domain, out, 1) for part, out in self.selected_on]
+        held_out = [(part.domain, part.in_split, 1) for part in filter(None, (parts.target, parts.val))]
+        return [*((part.domain, part.in_split, training_views) for part in parts.sources), *scored, *held_out]
+
     def notes(self) -> list[str]:
         return [*self.catalog.notes, *self.findings.notes(self.test_domain)]
 
@@ -44,6 +55,7 @@ class RunSplits:
         """The `data` of result.json."""
         sampled = {part.index: len(indices) for part, indices in self.sampled}
         differs = self.catalog.split_differs
+        reworded = tuple(self.class_words) != self.catalog.classes
         return {
             "fingerprint": self.catalog.fingerprint,
             "content": self.findings.content,
@@ -52,6 +64,7 @@ class RunSplits:
             "split_differs": list(differs or ()),
             "notes": self.notes(),
             "classes": list(self.catalog.classes),
+            **({"class_words": list(self.class_words)} if reworded else {}),
             "domains": {
                 part.domain.name: {
                     "images": len(part.domain),

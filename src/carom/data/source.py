@@ -14,6 +14,7 @@ from carom.data.cache.folder import Cache
 from carom.data.catalog import Catalog
 from carom.data.layouts.discover import LAYOUTS, discover, discover_benchmark
 from carom.data.layouts.layout import Layout
+from carom.data.layouts.walking import contents
 from carom.data.names import some, spelling_key
 from carom.errors import InputError
 
@@ -56,6 +57,16 @@ class DataSource:
     def published(self) -> Benchmark | None:
         return BENCHMARKS[self.benchmark] if self.benchmark else None
 
+    @property
+    def folders(self) -> list[Path]:
+        """The dataset's folder and those right in it, where files that describe it may lie."""
+        if self.root is None:
+            return []
+        root = Path(self.root).expanduser()
+        return (
+            [root, *(root / name for name in sorted(contents(root)[0]))] if root.is_dir() else [root.parent]
+        )
+
     def domain_names(self) -> list[str]:
         """The domains' names. A benchmark's are known before it is downloaded."""
         if self.builtin:
@@ -80,6 +91,13 @@ class DataSource:
         layout = self._discover()
         domains = self._choose_domains(layout)
         return assemble(layout, domains, self.class_map, self.uneven_classes, self.published)
+
+    def sizes(self) -> tuple[dict[str, int], int]:
+        """Counts each domain's images, and the classes. A benchmark's are known before it is downloaded."""
+        if (facts := self.published) is not None:
+            return {name: facts.images.get(name, 0) for name in self._wanted()}, len(facts.classes)
+        catalog = self.index()
+        return {domain.name: len(domain) for domain in catalog.domains}, len(catalog.classes)
 
     def catalog(self) -> Catalog:
         catalog = self.index()

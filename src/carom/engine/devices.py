@@ -29,7 +29,7 @@ _FIRST_WITH_BF16 = (8, 0)
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where and how this process runs the model. With `bf16`, minibatch steps use it."""
+    """Where and how this process runs the model. With `bf16`, minibatch steps and the store use it."""
 
     device: torch.device
     batcher: MicroBatcher
@@ -46,7 +46,8 @@ class Runtime:
         neighbours = max(1, ranks.size // hardware.num_nodes)
         spare = min(8, max(0, usable_cores() // neighbours - 1)) if on_gpu else 0
         loading = Loading(spare if hardware.workers is None else hardware.workers, pinned=on_gpu)
-        return cls(device, MicroBatcher(hardware.micro_batch), ranks, loading, hardware.bf16)
+        bf16 = hardware.bf16 or (hardware.precision == "auto" and bf16_is_fast(device))
+        return cls(device, MicroBatcher(hardware.micro_batch), ranks, loading, bf16)
 
     @property
     def device_name(self) -> str:
@@ -96,13 +97,23 @@ def device_of_rank(hardware: Hardware, place: Placement) -> torch.device:
     return device
 
 
+def bf16_is_fast(device: torch.device) -> bool:
+    """Whether the device is known to multiply faster in bf16."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= _FIRST_WITH_BF16
+    return any(map(_cpu_capabilities().get, ("amx_bf16", "avx512_bf16")))
+
+
+def _cpu_capabilities() -> Mapping[str, object]:
+    # Older versions of torch do not tell.
+    return getattr(torch.cpu, "get_capabilities", dict)()
+
+
 def _warn_of_emulation(devices: list[torch.device]) -> None:
     if devices[0].type == "cuda":
-        kind, native = "GPU", min(map(torch.cuda.get_device_capability, devices)) >= _FIRST_WITH_BF16
+        kind, native = "GPU", all(map(bf16_is_fast, devices))
     else:
-        # Older versions of torch do not tell.
-        capabilities: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
-        flags = [present for name, present in capabilities.items() if "bf16" in name]
+        flags = [present for name, present in _cpu_capabilities().items() if "bf16" in name]
         kind, native = "CPU", any(flags) or not flags
     if not native:
         log.warning(

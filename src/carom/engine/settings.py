@@ -73,7 +73,7 @@ class Hardware:
 
     accelerator: Annotated[str, one_of(["auto", "cpu", "cuda", "gpu"])]
     devices: int | list[int]
-    precision: Annotated[str, one_of(["32-true", "bf16-mixed", "64-true"])]
+    precision: Annotated[str, one_of(["32-true", "bf16-mixed", "64-true", "auto"])]
     micro_batch: PositiveInt
     workers: NonNegativeInt | None
     compile: Flag = False
@@ -99,6 +99,7 @@ class Hardware:
 
     @property
     def bf16(self) -> bool:
+        """Whether bf16 is asked for on any device. `auto` leaves that to the device."""
         return self.precision == "bf16-mixed"
 
     @property
@@ -137,6 +138,7 @@ class JobSettings(ABC):
     logger: LoggerSettings
     output_dir: Path
     cache_gb: NonNegativeFloat
+    views: PositiveInt | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -169,6 +171,6 @@ class JobSettings(ABC):
             "arch.image_size": arch.image_size,
             "arch.projection": arch.projection,
             **{f"arch.options.{key}": value for key, value in arch.options.items()},
-            "tuning": self.tuning.name,
-            **({"tuning.tokens": self.tuning.tokens} if self.tuning.prompted else {}),
+            **{f"arch.{key}": value for key, value in arch.preprocessing().items()},
+            **self.tuning.identity(),
         }

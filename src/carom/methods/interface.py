@@ -50,7 +50,10 @@ class Outputs(NamedTuple):
 
 
 class Batch(Protocol):
-    """One step's images, (domains, images, 3, size, size) from 0 to 255, and labels, (domains, images)."""
+    """One step's images, (domains, images, 3, size, size) from 0 to 255, and labels, (domains, images).
+
+    With `views`, each image is replaced by what the store holds for it.
+    """
 
     @property
     def images(self) -> Tensor: ...
@@ -78,6 +81,8 @@ class Method:
 
     least_batch_size = 1
     least_domains = 1
+    # With `views`, a batch's images are stored features. A method that would misread them sets this.
+    needs_pixels = False
 
     def __post_init__(self) -> None:
         check_fields(self, f"{type(self).__name__}'s ")
@@ -126,6 +131,7 @@ class GradientOnly(Method):
     def __init__(self, rule: Any) -> None:
         self.rule = rule
         self.least_batch_size = getattr(rule, "least_batch_size", 1)
+        self.needs_pixels = getattr(rule, "needs_pixels", False)
 
     def gradient(self, batch: Batch, point: Tensor) -> tuple[Tensor, Tensor]:
         return self.rule.gradient(batch, point)

@@ -18,6 +18,7 @@ class RandConv(Method):
     """
 
     radius: NonNegativeInt
+    needs_pixels = True
 
     def setup(self, model: nn.Module, task: Task) -> None:
         self.task = task

@@ -1,16 +1,14 @@
 """The whole model, from pixels to logits."""
 
-from collections import OrderedDict
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from carom.models.backbones.build import Backbone, empty_backbone
+from carom.models.backbones.build import empty_backbone, feature_width
 from carom.models.settings import Architecture, Tuning
-from carom.models.tunings.prompts import PromptedViT, ShallowPromptedViT
+from carom.models.tunings.encoder import Encoder
 
 
 class Classifier(nn.Module):
@@ -18,16 +16,17 @@ class Classifier(nn.Module):
 
     Images are RGB from 0 to 255, shape (batch, 3, size, size). The model normalises them as its weights
     expect, so that the data is the same for every backbone and stays in bytes until it is used.
+    While `reads_store` is set, it takes what `frozen` gave for the images in their place.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: Backbone, tuning: Tuning, classes: int) -> None:
+    def __init__(self, backbone: nn.Module, tuning: Tuning, classes: int) -> None:
         super().__init__()
-        self.tuning = tuning
-        self.features = _tuned(backbone, tuning)
-        self.head = nn.Linear(backbone.num_classes or backbone.num_features, classes)
+        self.tuning, self.reads_store = tuning, False
+        self.features = Encoder(backbone, tuning)
+        self.head = nn.Linear(feature_width(backbone), classes)
         # A random head sends the prompts large, meaningless gradients, which a short run never makes good.
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
@@ -41,9 +40,19 @@ class Classifier(nn.Module):
 
     def forward(self, images: Tensor, with_features: bool = False) -> Any:
         """The logits; `with_features` adds the backbone's features, before any scaling to unit length."""
-        features = self.features((images - self.mean) / self.std)
+        if self.reads_store and self.features.cut != "pixels":
+            features = self.features(images.to(self.mean.dtype), stored=True)
+        else:
+            features = self.features((images - self.mean) / self.std)
         logits = self.head(F.normalize(features, dim=1) if self.unit_features else features)
         return (logits, features) if with_features else logits
+
+    @torch.no_grad()
+    def frozen(self, images: Tensor) -> Tensor:
+        """What the part that is never trained makes of the images."""
+        if self.features.cut == "pixels":
+            return images
+        return self.features.frozen((images - self.mean) / self.std)
 
     def train(self, mode: bool = True) -> Self:
         """Sets the head's mode. The backbone stays in eval mode, so that no output depends on its batch."""
@@ -53,7 +62,7 @@ class Classifier(nn.Module):
 
 
 def fresh_classifier(
-    backbone: Backbone, tuning: Tuning, classes: int, seed: int, double: bool, compiled: bool
+    backbone: nn.Module, tuning: Tuning, classes: int, seed: int, double: bool, compiled: bool
 ) -> Classifier:
     """A model whose start depends on the seed alone. The caller's random numbers stay as they were."""
     with torch.random.fork_rng(devices=[]):
@@ -66,20 +75,14 @@ def fresh_classifier(
     return model
 
 
+def empty_classifier(arch: Architecture, tuning: Tuning, classes: int) -> Classifier:
+    """A model with shapes and no storage. It refuses a tuning that the backbone cannot take."""
+    backbone = empty_backbone(arch)
+    with torch.device("meta"):
+        return Classifier(backbone, tuning, classes)
+
+
 def count_trainable(arch: Architecture, tuning: Tuning, classes: int) -> int:
     """Counts the trainable parameters, N, without loading any weights."""
-    model = Classifier(empty_backbone(arch).requires_grad_(False), tuning, classes)
+    model = empty_classifier(arch, tuning, classes)
     return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-
-
-def _tuned(backbone: Backbone, tuning: Tuning) -> nn.Module:
-    if tuning.tokens is not None:
-        assert isinstance(backbone, VisionTransformer)
-        return (PromptedViT if tuning.name == "deep" else ShallowPromptedViT)(backbone, tuning.tokens)
-    backbone.requires_grad_(tuning.name == "full")
-    if tuning.name == "norm":
-        for module in backbone.modules():
-            if isinstance(module, nn.LayerNorm | nn.BatchNorm2d | nn.GroupNorm):
-                module.requires_grad_()
-    # So that the backbone's tensors have the same names under every tuning.
-    return nn.Sequential(OrderedDict(backbone=backbone))

@@ -15,7 +15,6 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from carom.data.cache.pixels import squash
 from carom.data.decoding import upright_rgb
 from carom.data.store import Files, Store
 from carom.errors import InputError
@@ -32,10 +31,10 @@ FORMAT = 1
 def own_tensors(model: Classifier) -> dict[str, Tensor]:
     """The tensors that the backbone's weights do not give.
 
-    After full tuning that is all, batch statistics too.
+    After full tuning of all blocks that is all, batch statistics too.
     """
     trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
-    return {k: v for k, v in model.state_dict().items() if k in trained or model.tuning.name == "full"}
+    return {k: v for k, v in model.state_dict().items() if k in trained or model.tuning.whole}
 
 
 def serialise(
@@ -44,7 +43,7 @@ def serialise(
     """Returns the bytes of a model's safetensors file."""
     preprocessing = {
         "size": arch.image_size,
-        "resize": "squash, bilinear",
+        "resize": arch.resize.describe(),
         "input": "RGB from 0 to 255",
         **{name: model.get_buffer(name).flatten().tolist() for name in ("mean", "std")},
     }
@@ -77,7 +76,7 @@ class Model(Classifier):
             if isinstance(image, Image)
             else Files(Store(Path()), [os.fspath(image)]).open(0)
         )
-        return torch.tensor(squash(rgb, self.arch.image_size)).permute(2, 0, 1).contiguous()
+        return torch.tensor(self.arch.resize(rgb)).permute(2, 0, 1).contiguous()
 
     def take(self, tensors: dict[str, Tensor], path: Path) -> None:
         shapes, own = ({k: v.shape for k, v in part.items()} for part in (tensors, own_tensors(self)))
@@ -108,9 +107,7 @@ def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] 
         scaling = {name: torch.tensor(preprocessing[name]).view(3, 1, 1) for name in ("mean", "std")}
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(f"The description in {path} is damaged ({error!r}). Export it again.") from error
-    model = Model(
-        arch, None if tuning.name == "full" else find_weights(arch, digest, weights), tuning, classes
-    )
+    model = Model(arch, None if tuning.whole else find_weights(arch, digest, weights), tuning, classes)
     model.take(tensors, path)
     model.mean, model.std = scaling["mean"], scaling["std"]
     return model.eval()

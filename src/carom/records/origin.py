@@ -7,7 +7,7 @@ from typing import Any
 from carom.errors import InputError
 
 # The keys of data.json that say so.
-KEYS = ("fingerprint", "content", "method_code")
+KEYS = ("fingerprint", "content", "class_words", "method_code")
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,8 @@ _REMEDY = "Pass another output_dir to keep it, or delete its folder to start aga
 def same_data(stored: dict[str, Any], record: dict[str, Any]) -> bool:
     # `content` was added within the format, so a stored run may lack it.
     same_content = stored.get("content", record.get("content")) == record.get("content")
-    return bool(same_content and stored.get("fingerprint") == record["fingerprint"])
+    same_words = stored.get("class_words") == record.get("class_words")
+    return bool(same_content and same_words and stored.get("fingerprint") == record["fingerprint"])
 
 
 def proven_same(stored: dict[str, Any], record: dict[str, Any]) -> bool:
@@ -34,6 +35,8 @@ def require_same(folder: Path, stored: dict[str, Any] | None, record: dict[str, 
             f"The run in {folder} has lost its data.json, so it may have been made from other images or "
             f"labels than the dataset holds now. {_REMEDY}"
         )
+    if stored.get("class_words") != record.get("class_words"):
+        raise InputError(f"The run in {folder} had other words for the classes in its template. {_REMEDY}")
     if not same_data(stored, record):
         raise InputError(
             f"The run in {folder} was made from other images or labels than the dataset holds now. {_REMEDY}"

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from carom.engine.devices import Runtime
-from carom.models.backbones.build import Backbone, build_backbone
+from carom.engine.frozen import FrozenWork, backbone_digest
+from carom.models.backbones.build import build_backbone
 from carom.models.classifier import Classifier, fresh_classifier
 from carom.models.settings import Tuning
 from carom.records.transfer import TransferFolder
@@ -26,7 +27,7 @@ class TransferContext:
         self.runtime, self.device, self.batcher = runtime, runtime.device, runtime.batcher
 
     @cached_property
-    def backbone(self) -> Backbone:
+    def backbone(self) -> nn.Module:
         """The frozen backbone, loaded only if some stage is still to be made."""
         return build_backbone(self.settings.arch, self.settings.weights)
 
@@ -37,7 +38,7 @@ class TransferContext:
             splits,
             settings.suite.cache,
             settings.cache_gb,
-            settings.arch.image_size,
+            settings.arch.resize,
             settings.hardware.micro_batch,
             self.runtime.loading,
         )
@@ -54,6 +55,20 @@ class TransferContext:
             settings.hardware.double,
             settings.hardware.compile,
         ).to(self.device)
+
+    def inputs_for(self, model: Classifier, data: TaskData) -> TaskData:
+        """The task's images as the model is to read them: as pixels, or with `views` from the store."""
+        settings = self.settings
+        if settings.views is None:
+            return data
+        cache = settings.suite.cache
+        return data.stored_by(
+            FrozenWork(model, settings.arch, self._weights, cache, data.scans, self.runtime)
+        )
+
+    @cached_property
+    def _weights(self) -> str:
+        return backbone_digest(self.backbone)
 
     def stage_folder(self, kind: str, data: TaskData, described: dict[str, Any]) -> TransferFolder:
         """The folder of a fit or a pass, named after its settings and its data.

@@ -1,5 +1,6 @@
 """A task's images as a transfer reads them. Tuning is never given the test split."""
 
+import copy
 import hashlib
 import itertools
 import json
@@ -10,12 +11,14 @@ import numpy as np
 from carom.data.cache.folder import Cache
 from carom.data.cache.pixels import PixelCache
 from carom.data.findings import Findings
-from carom.data.loaders import Batch, FixedBatches, Loading
+from carom.data.loaders import Batch, FixedBatches, Loading, Source
 from carom.data.names import counted
+from carom.data.resizing import Resize
 from carom.data.scan import scan
 from carom.data.splits import Draw, Indices
 from carom.engine.data import DataModule
 from carom.engine.devices import Runtime
+from carom.engine.frozen import FrozenWork
 from carom.engine.settings import Schedule
 from carom.errors import InputError
 from carom.records.selection import Candidate, best
@@ -34,7 +37,7 @@ class TaskData:
         splits: Sequence[str],
         cache: Cache,
         cache_gb: float,
-        image_size: int,
+        resize: Resize,
         batch_size: int,
         loading: Loading,
     ) -> None:
@@ -48,14 +51,23 @@ class TaskData:
                 f"{findings.listing()}\nReplace them with good copies, or take them out of the task."
             )
         self.notes = findings.notes(task.name)
+        self.scans = findings.scans
         self.digests = findings.scans[task.name].digests[used]
         labels = [[task.domain.labels[i] for i in own.tolist()] for own in self.indices.values()]
         # Images that are drawn on demand have no bytes.
         drawn = None if task.domain.files else [task.signature, used.tolist()]
         described = json.dumps([self.classes, labels, drawn]).encode()
         self.content = hashlib.sha256(described + self.digests.tobytes()).hexdigest()[:16]
-        self._pixels = PixelCache(cache, image_size, findings.scans, cache_gb * 1e9)
+        self._pixels = PixelCache(cache, resize, findings.scans, cache_gb * 1e9)
+        self._source: Source = self._pixels
         self._unadmitted = [(task.domain, used)]
+
+    def stored_by(self, work: FrozenWork) -> "TaskData":
+        """Fills the store with these images, and returns a copy whose batches come from there."""
+        work.fill([(self.task.domain, indices, 1) for indices in self.indices.values()])
+        stored = copy.copy(self)
+        stored._source, stored._loading, stored._unadmitted = work, work.loading, []
+        return stored
 
     def split(self, name: str) -> FixedBatches:
         return self.batches(self.indices[name], self._batch_size)
@@ -64,7 +76,7 @@ class TaskData:
         # Only now, since measuring the cache takes a while, and most jobs read no source's images.
         self._pixels.admit(self._unadmitted)
         self._unadmitted = []
-        return FixedBatches([(self.task.domain, indices)], self._pixels, size, self._loading)
+        return FixedBatches([(self.task.domain, indices)], self._source, size, self._loading)
 
     def copies_in(self, test: "TaskData") -> list[str]:
         """A note, if the test split repeats some of these images."""

@@ -74,12 +74,11 @@ def fit(context: TransferContext, data: TaskData, budget: Budget, start: Start) 
     """Tunes a prompt and a head on a task. It resumes a stopped fit, and only reads a finished one."""
     identity = context.settings.fit_identity(budget) | start.identity()
     if not start.prompted:
-        identity = {k: v for k, v in identity.items() if k != "tuning.tokens"} | {"tuning": "head"}
+        identity = {k: v for k, v in identity.items() if not k.startswith("tuning.")} | {"tuning": "head"}
     folder = context.stage_folder(FITS, data, identity)
     with lock_stage(folder):
         if not folder.model.exists():
-            epochs = TaskDataModule(data, budget, context.settings.seed, context.runtime)
-            _tune(context, epochs, folder, start, identity)
+            _tune(context, data, budget, folder, start, identity)
         folder.drop_spares()
         folder.checkpoint(metrics.TUNING).unlink(missing_ok=True)
         tensors, metadata = read_tensors(folder.model, exported.FORMAT)
@@ -90,9 +89,10 @@ def accuracy_on(test: TaskData, context: TransferContext, found: Fit) -> float:
     """Scores a fit on the test split, and stores the result for later calls."""
     with lock_stage(found.folder):
         if not (path := found.folder.path / f"test-{test.content}.json").exists():
-            model = FlatModel(context.classifier(test, PROMPTS in found.tensors))
+            model = FlatModel(classifier := context.classifier(test, PROMPTS in found.tensors))
+            images = context.inputs_for(classifier, test).split("test")
             point = torch.cat([found.tensors[name].reshape(-1) for name in model.trainable])
-            [scored] = score(model, point, {"": test.split("test")}, "testing", context.runtime).values()
+            [scored] = score(model, point, {"": images}, "testing", context.runtime).values()
             write_json(path, {"format": FORMAT, "accuracy": scored.accuracy})
         return float(read_json(path, FORMAT)["accuracy"])
 
@@ -120,13 +120,15 @@ class _FitModule(TuningModule):
 
 def _tune(
     context: TransferContext,
-    epochs: TaskDataModule,
+    data: TaskData,
+    budget: Budget,
     folder: TransferFolder,
     start: Start,
     identity: dict[str, Any],
 ) -> None:
-    settings, task = context.settings, epochs.data.task
-    model = context.classifier(epochs.data, start.prompted, start.seed)
+    settings, task = context.settings, data.task
+    model = context.classifier(data, start.prompted, start.seed)
+    epochs = TaskDataModule(context.inputs_for(model, data), budget, settings.seed, context.runtime)
     if start.prompt is not None:
         model.get_parameter(PROMPTS).data.copy_(start.prompt)
     module = _FitModule(model, epochs, folder, start)
@@ -139,7 +141,7 @@ def _tune(
         "epoch": chosen.step // epochs.schedule.eval_every,
         "val_accuracy": chosen.out_accuracy[VAL],
         "seconds": module.seconds,
-        "trained_on": {**start.trained_on, task.name: fingerprint_images(epochs.data.digests)},
+        "trained_on": {**start.trained_on, task.name: fingerprint_images(data.digests)},
         "numbered_classes": task.catalog.layout == VTAB,
         "settings": {"target": task.name, **identity},
     }
@@ -148,5 +150,5 @@ def _tune(
         # The model may be loaded from another working folder.
         arch = replace(arch, pretrained=str(settings.weights.absolute()))
         hashed = weights_digest(settings.weights)
-    content = exported.serialise(model, arch, epochs.data.classes, hashed, run)
+    content = exported.serialise(model, arch, data.classes, hashed, run)
     write_bytes(folder.model, content)

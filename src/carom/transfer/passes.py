@@ -42,8 +42,10 @@ class Passes:
     def _cached(self, name: str, prompt: Tensor | None, measure: Callable[[Classifier], Tensor]) -> Tensor:
         settings = self.context.settings
         described = {"seed": settings.seed, **settings.model_identity()}
-        # bf16 is for minibatch steps only.
+        # bf16 is for minibatch steps and the store only.
         described |= {"double": settings.hardware.precision == "64-true"}
+        if settings.views:
+            described |= {"views": 1, "trainer.precision": settings.hardware.precision}
         described |= {"prompt": None if prompt is None else tensor_digest(prompt)}
         folder = self.context.stage_folder(PASSES, self.data, described)
         with lock_stage(folder):
@@ -62,7 +64,7 @@ class Passes:
     @torch.no_grad()
     def _forward(self, model: Classifier) -> Tensor:
         features = model.head.weight.new_empty(len(self.labels), model.head.in_features)
-        for images, places in self._images("features"):
+        for images, places in self._images(model, "features"):
             features[places] = model(images, with_features=True)[1]
         return features
 
@@ -75,13 +77,14 @@ class Passes:
 
         return streamed_variance(
             per_sample_gradients(partial(features_of, images), prompt, slopes[places])
-            for images, places in self._images("gradients")
+            for images, places in self._images(model, "gradients")
         )
 
-    def _images(self, title: str) -> Iterator[tuple[Tensor, slice]]:
+    def _images(self, model: Classifier, title: str) -> Iterator[tuple[Tensor, slice]]:
+        batches = self.context.inputs_for(model, self.data).split("train")
         with progress_bar(title, "images", len(self.labels), brief=True) as bar:
             done = 0
-            for batch in self.data.split("train"):
+            for batch in batches:
                 for images, _, size in pieces(moved(batch, self.context.device), self.context.batcher):
                     yield images, slice(done, done + size)
                     done += size

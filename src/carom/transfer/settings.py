@@ -136,4 +136,6 @@ class TransferSettings(JobSettings):
     def fit_identity(self, budget: Budget) -> dict[str, Any]:
         """What every tuning depends on, besides its data and its start."""
         precision = {"trainer.precision": self.hardware.precision}
-        return {"seed": self.seed, **self.model_identity(), **vars(budget), **precision}
+        # Tasks are not augmented, so any number of views is the plain one.
+        stored = {"views": 1} if self.views else {}
+        return {"seed": self.seed, **self.model_identity(), **vars(budget), **precision, **stored}

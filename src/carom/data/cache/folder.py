@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import time
 import uuid
 import zlib
@@ -13,6 +14,7 @@ from typing import BinaryIO
 from platformdirs import user_cache_path
 
 _ABANDONED_AFTER = 24 * 3600
+_BLOCK = 4096
 
 log = logging.getLogger(__name__)
 
@@ -47,23 +49,28 @@ class Cache:
         finally:
             draft.unlink(missing_ok=True)
 
-    def fetch(self, path: Path) -> bytes | None:
-        """Reads what `offer` stored. Returns None if it is gone or no longer matches its checksum."""
+    def fetch(self, path: Path | str) -> bytes | None:
+        """Reads what `keep` stored. Returns None if it is gone or no longer matches its checksum."""
         try:
-            stored = path.read_bytes()
+            with open(path, "rb") as file:  # noqa: PTH123
+                stored = file.read()
         except OSError:
             return None
         content = stored[:-4]
         return content if content and stored[-4:] == _checksum(content) else None
 
+    def keep(self, path: Path, content: bytes) -> None:
+        """Stores content with its checksum."""
+        with self.writing(path) as file:
+            file.write(content + _checksum(content))
+
     def offer(self, path: Path, content: bytes) -> bool:
-        """Stores content with its checksum, and returns whether that worked.
+        """Tries to `keep` content, and returns whether that worked.
 
         A cache that is full or read-only costs time, and never a run.
         """
         try:
-            with self.writing(path) as file:
-                file.write(content + _checksum(content))
+            self.keep(path, content)
         except OSError as error:
             if not self._warned:
                 log.warning(
@@ -74,12 +81,21 @@ class Cache:
             return False
         return True
 
+    def free_bytes(self) -> int:
+        folder = self.folder.absolute()
+        return shutil.disk_usage(next(filter(os.path.exists, (folder, *folder.parents)))).free
+
     def sweep_drafts(self) -> None:
         """Removes the unfinished files that killed processes left."""
         with suppress(OSError):
             for draft in self._drafts.iterdir():
                 if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER:
                     draft.unlink()
+
+
+def file_bytes(content: int) -> int:
+    """What a file with so many bytes of content takes on disk."""
+    return -(-(content + 4) // _BLOCK) * _BLOCK
 
 
 def _checksum(content: bytes) -> bytes:

@@ -1,31 +1,24 @@
-"""Images as the fixed passes see them, decoded and squashed once and then read from the cache."""
+"""Images as the fixed passes see them, decoded and resized once and then read from the cache."""
 
 import logging
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.Image import Image, Resampling
 
 from carom.data import decoding
-from carom.data.cache.folder import Cache
+from carom.data.cache.folder import Cache, file_bytes
 from carom.data.catalog import Domain
+from carom.data.resizing import Resize
 from carom.data.scan import Scan, content_digest
 from carom.data.splits import Indices
 
 # The cache leaves this much of its disk to checkpoints and to others.
 _LEAVE_FREE = 2 * 2**30
-_BLOCK = 4096
 
 log = logging.getLogger(__name__)
-
-
-def squash(image: Image, size: int) -> NDArray[np.uint8]:
-    """Resizes an image to (size, size, 3), as DomainBed does for evaluation."""
-    return np.asarray(image.resize((size, size), Resampling.BILINEAR))
 
 
 class PixelCache:
@@ -34,11 +27,12 @@ class PixelCache:
     Each file is named by its image's content, so every seed, sweep and copy of a dataset shares it.
     """
 
-    def __init__(self, cache: Cache, image_size: int, scans: Mapping[str, Scan], limit_bytes: float) -> None:
-        self.image_size = image_size
+    def __init__(self, cache: Cache, resize: Resize, scans: Mapping[str, Scan], limit_bytes: float) -> None:
+        self._resize = resize
         self._cache = cache
         self._scans = scans
-        self._folder = cache.folder / "pixels" / f"{image_size}-bilinear-{decoding.VERSION}"
+        form = resize.interpolation if resize.crop_pct is None else f"{resize.interpolation}{resize.crop_pct}"
+        self._folder = cache.folder / "pixels" / f"{resize.size}-{form}-{decoding.VERSION}"
         self._admitted = {name: np.zeros(len(found.digests), bool) for name, found in scans.items()}
         self._limit = limit_bytes
 
@@ -47,8 +41,8 @@ class PixelCache:
         parts = [(domain, indices) for domain, indices in parts if domain.files]
         if not parts or not self._limit:
             return
-        free_bytes = min(self._limit - self._bytes_held(), self._bytes_free() - _LEAVE_FREE)
-        spare, refused = max(0, int(free_bytes // _file_bytes(self.image_size))), 0
+        free_bytes = min(self._limit - self._bytes_held(), self._cache.free_bytes() - _LEAVE_FREE)
+        spare, refused = max(0, int(free_bytes // file_bytes(3 * self._resize.size**2))), 0
         for domain, indices in parts:
             for index in indices.tolist():
                 # One that is there is admitted too, in case it proves damaged.
@@ -66,14 +60,18 @@ class PixelCache:
                 f"cache_gb, or delete {self._folder.parent}."
             )
 
+    def inputs(self, samples: Sequence[tuple[Domain, int]]) -> NDArray[np.uint8]:
+        """The images, shape (batch, 3, size, size)."""
+        return np.stack([self.pixels(*sample) for sample in samples]).transpose(0, 3, 1, 2).copy()
+
     def pixels(self, domain: Domain, index: int) -> NDArray[np.uint8]:
-        size = self.image_size
+        size = self._resize.size
         if domain.files is None or not self._admitted[domain.name][index]:
-            return squash(domain.open(index), size)
+            return self._resize(domain.open(index))
         if stored := self._cache.fetch(self._path(self._scans[domain.name].digests[index].tobytes())):
             return np.frombuffer(stored, np.uint8).reshape(size, size, 3)
         data, image = domain.files.load(index)
-        pixels = squash(image, size)
+        pixels = self._resize(image)
         # Under the digest of what was read now, in case the file has changed since the scan.
         self._cache.offer(self._path(content_digest(data)), pixels.tobytes())
         return pixels
@@ -84,14 +82,7 @@ class PixelCache:
     def _bytes_held(self) -> int:
         """A folder's name gives the size of all its files, which spares a stat for each."""
         return sum(
-            _file_bytes(int(folder.name.partition("-")[0])) * sum(len(files) for *_, files in os.walk(folder))
-            for folder in self._folder.parent.glob("[0-9]*-bilinear-*")
+            file_bytes(3 * int(folder.name.partition("-")[0]) ** 2)
+            * sum(len(files) for *_, files in os.walk(folder))
+            for folder in self._folder.parent.glob("[0-9]*-*")
         )
-
-    def _bytes_free(self) -> int:
-        existing = next(path for path in self._folder.absolute().parents if os.path.exists(path))
-        return shutil.disk_usage(existing).free
-
-
-def _file_bytes(image_size: int) -> int:
-    return -(-(3 * image_size**2 + 4) // _BLOCK) * _BLOCK

@@ -28,7 +28,9 @@ def locate_weights(arch: Architecture, download: bool, text: bool = False) -> Pa
         return _on_disk(Path(arch.pretrained).expanduser())
     if arch.hub is None:
         raise InputError(f"{arch.name} has no pretrained weights. {_REMEDY}")
-    return _from_hub(arch.hub, download, [name for name in _FILE_NAMES if not text or "open_clip" in name])
+    if text or arch.family == "open_clip":
+        return _from_hub(arch.text_hub or arch.hub, download, [n for n in _FILE_NAMES if "open_clip" in n])
+    return _from_hub(arch.hub, download, list(_FILE_NAMES))
 
 
 def weights_digest(path: Path) -> str:

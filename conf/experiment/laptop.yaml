@@ -1,0 +1,21 @@
+# @package _global_
+# Real CLIP in minutes on a CPU: LoRA in the last blocks, from the text head and the store. See docs/store.md.
+defaults:
+  - override /arch: vit_b32
+  - override /tuning: lora
+  - override /scheduler: cosine
+  - override /krylov: small
+
+tuning:
+  blocks: 3
+head_init: text
+views: 2
+trainer:
+  precision: auto
+steps: 100
+batch_size: 16
+eval_every: 50
+eval_images: 100
+max_images: null
+bounces: 5
+sample_size: 256

@@ -1,0 +1,113 @@
+"""From a config's `arch`, `tuning` and `template` to a model's checked settings.
+
+The presets need no torch. Any other name is looked up in timm or open_clip, which do.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig
+
+from carom.checks import check_choice
+from carom.config.compose import CONF_DIR, build, plain
+from carom.errors import InputError
+from carom.models.settings import LIBRARIES, Architecture, Tuning
+
+
+def architecture_of(config: DictConfig) -> Architecture:
+    section = plain(config, "arch")
+    # Only tuning=full reads it.
+    section.pop("full_lr", None)
+    check_choice("arch.resize", resize := section.pop("resize", "squash"), ("squash", "native"))
+    preset = _preset(section)
+    renamed = preset is not None and preset["model"] != section.get("model")
+    if section.get("family") in LIBRARIES or renamed or resize == "native":
+        facts = _facts(section)
+        native, own_options = facts.pop("native"), facts.pop("options", {})
+        section["options"] = own_options | section.get("options", {})
+        if section.get("family") in LIBRARIES:
+            given = {key: value for key, value in section.items() if value is not None and key != "model"}
+            facts["patch_size"] = section["options"].get("patch_size", facts["patch_size"])
+            if not facts["projection"] and not facts.get("text_hub"):
+                facts["text_model"] = None
+            section |= {"name": facts["model"]} | facts | given
+        elif preset is not None and renamed:
+            section |= _in_place_of(preset, section, facts)
+        if resize == "native":
+            section |= native
+    return build(Architecture, section, "arch")
+
+
+def tuning_for(config: DictConfig, arch: Architecture, text_head: bool = False) -> Tuning:
+    """The config's tuning, which the backbone can take. With `text_head`, it is the class names' head."""
+    tuning = build(Tuning, plain(config, "tuning"), "tuning")
+    if "head_init" in config:
+        check_choice("head_init", config.head_init, ("zero", "text"))
+        template = _templates(plain(config, "template"))
+        if text_head:
+            tuning = Tuning("head", template=template)
+        elif config.head_init == "text":
+            tuning = replace(tuning, template=template)
+    tuning.require_fit(arch)
+    if arch.family in LIBRARIES:
+        from carom.models.classifier import empty_classifier
+
+        empty_classifier(arch, tuning, classes=2)
+    return tuning
+
+
+def _facts(section: dict[str, Any]) -> dict[str, Any]:
+    from carom.models.backbones.names import facts_of, is_tag
+
+    name, weights = section.get("model"), section.get("pretrained")
+    if section.get("family") != "open_clip":
+        return facts_of("timm", name)
+    if is_tag(name, weights) and not Path(str(weights)).exists():
+        # As open_clip's own functions take it.
+        name, section["pretrained"] = f"{name}/{weights}", True
+    return facts_of("open_clip", name)
+
+
+def _preset(section: dict[str, Any]) -> dict[str, Any] | None:
+    """The section as conf/arch has it under this name."""
+    for path in (CONF_DIR / "arch").glob("*.yaml"):
+        if path.stem == section.get("name"):
+            values = yaml.safe_load(path.read_bytes())
+            return values.get("arch", values)
+    return None
+
+
+def _in_place_of(preset: dict[str, Any], section: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
+    """What another arch.model changes in a preset: the values that went with its own, unless they are set."""
+    keys = ["hub", "text_model", "text_hub"]
+    if "patch_size" not in section["options"]:
+        keys.append("patch_size")
+    if section.get("pretrained") is True:
+        keys.append("projection")
+    changed = {key: facts[key] for key in keys if section.get(key) == preset.get(key)}
+    if ("quickgelu" in facts["model"]) != ("quickgelu" in section["model"]):
+        changed["model"] = facts["model"]
+    return changed
+
+
+def _templates(given: Any) -> str | Sequence[str]:
+    """One template, or several. From the command line, a list comes as its text."""
+    templates = [given]
+    if isinstance(given, list):
+        templates = given
+    elif isinstance(given, str) and given.startswith("[") and given.endswith("]") and "]" not in given[:-1]:
+        templates = [part.strip() for part in given[1:-1].split(",")]
+        if given[1:].lstrip().startswith(("'", '"')):
+            with suppress(yaml.YAMLError):
+                templates = yaml.load(given, yaml.BaseLoader)
+    for template in templates or [given]:
+        if not isinstance(template, str) or "{}" not in template:
+            hint = " In a list, quote a template that has a comma." if len(templates) > 1 else ""
+            raise InputError(
+                f"template must hold {{}} where the class's name goes, and {template!r} does not.{hint}"
+            )
+    return templates[0] if len(templates) == 1 else templates
