@@ -24,9 +24,10 @@ test: $(READY)
 test-all: $(READY)
 	$(PYTEST)
 
-# Each cost beside its baseline, and then at ten times the images. It needs PACS under CAROM_DATA.
+# Each cost beside its baseline, and then at ten times the images. It needs PACS and office31 under CAROM_DATA.
 bench: $(READY)
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python benchmarks/store.py $(ARGS)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/scaling.py $(ARGS)
 

@@ -58,6 +58,7 @@ hydra:
 
         carom train experiment=smoke
         carom train dataset=pacs data_dir=DIR arch=dinov2_s experiment=cpu -m
+        carom train dataset=folder dataset.root=DIR experiment=laptop -m
         carom train dataset=office_home arch=vit_l14 K=5,10,20 -m
         carom train sweep=paper --dry-run
 

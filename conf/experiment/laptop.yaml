@@ -1,5 +1,5 @@
 # @package _global_
-# Real CLIP in minutes on a CPU: LoRA in the last blocks, from the text head and the store. See docs/store.md.
+# Real CLIP in minutes on a CPU: LoRA in the last blocks, from the text head and the store.
 defaults:
   - override /arch: vit_b32
   - override /tuning: lora

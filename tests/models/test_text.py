@@ -8,13 +8,18 @@ import open_clip
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
+from sklearn.datasets import load_sample_image
 from support.configs import architecture
 from support.trees import make_tree
 
 import carom
+from carom.data.resizing import Resize
+from carom.models.backbones.build import build_backbone
 from carom.models.backbones.locate import locate_weights
+from carom.models.classifier import Classifier
 from carom.models.heads import text_head
+from carom.models.settings import Tuning
 
 PROMPTS = ["a sketch of a Bike", "a sketch of a Desk Lamp", "a sketch of a Mug"]
 
@@ -69,6 +74,24 @@ def test_openais_own_weights_give_open_clips_logits(has_logits_of):
         pytest.skip(str(error))
     clip = open_clip.create_model("ViT-B-32-quickgelu", pretrained=str(weights))
     has_logits_of(clip.eval().requires_grad_(False), "arch=vit_b32")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["vit_b32", "vit_b16", "vit_l14"])
+def test_the_fast_path_gives_open_clips_features_on_openais_weights(name):
+    try:
+        weights = locate_weights(arch := architecture(name), download=True, text=True)
+    except carom.InputError as error:
+        pytest.skip(str(error))
+    photograph = Image.fromarray(load_sample_image("flower.jpg"))
+    with torch.device("meta"):
+        clip = open_clip.CLIP(**open_clip.get_model_config(arch.text_model))
+    clip.load_state_dict(load_file(weights), assign=True)
+    with torch.no_grad():
+        expected = clip.float().eval().encode_image(open_clip.image_transform(224, False)(photograph)[None])
+    pixels = torch.tensor(Resize(224, 1.0, "bicubic")(photograph)).permute(2, 0, 1)[None]
+    found = Classifier(build_backbone(arch, weights), Tuning("head"), 2).frozen(pixels)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
 def test_a_text_tower_under_transformers_names(tmp_path):

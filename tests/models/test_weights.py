@@ -28,7 +28,7 @@ def random_clip(name, layers):
     """open_clip's own architecture, with a token text tower and no tensor left at 0 or 1."""
     config = open_clip.get_model_config(f"{OPEN_CLIP_NAMES[name]}-quickgelu")
     config["text_cfg"] |= {"layers": 1, "vocab_size": 8}
-    config["vision_cfg"]["layers"] = layers or config["vision_cfg"]["layers"]
+    config["vision_cfg"]["layers"] = layers
     torch.manual_seed(0)
     clip = open_clip.CLIP(**config).eval().requires_grad_(False)
     for parameter in clip.visual.parameters():
@@ -73,13 +73,12 @@ def load(name, path, **changes):
         ("vit_b32", 2, save_as_transformers),
         ("vit_b16", 2, torch.save),
         ("vit_l14", 2, save_file),
-        *(pytest.param(name, None, save_file, marks=pytest.mark.slow) for name in OPEN_CLIP_NAMES),
     ],
 )
 def test_clip_from_a_file_gives_open_clips_features(tmp_path, name, layers, save):
     clip, path = random_clip(name, layers), tmp_path / "weights"
     save(clip.state_dict(), path)
-    backbone = load(name, path, options={"depth": layers} if layers else {})
+    backbone = load(name, path, options={"depth": layers})
     images = torch.randint(256, (2, 3, 224, 224), dtype=torch.uint8)
     mean, std = (
         torch.tensor(v).view(3, 1, 1) for v in (open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
