@@ -24,7 +24,7 @@ from carom.report.formats.terminal import table
 
 # From jindongwang/transferlearning, code/clip/README.md: dslr and webcam, whole.
 PUBLISHED = {"vit_b32": (81.12, 81.01), "vit_b16": (79.72, 80.38), "vit_l14": (86.75, 83.52)}
-PROMPTS = {"method": "sma", "tuning": "deep", "head_init": "zero"}
+PROMPTS = {"method": "erm", "tuning": "deep", "head_init": "zero", "steps": 100}
 RECIPES = {
     "Zero-shot": {"method": "zero_shot", "views": 1},
     "experiment=laptop": {},

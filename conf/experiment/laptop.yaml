@@ -3,6 +3,7 @@
 defaults:
   - override /arch: vit_b32
   - override /tuning: lora
+  - override /warmup: erm
   - override /scheduler: cosine
   - override /krylov: small
 
@@ -12,9 +13,10 @@ head_init: text
 views: 2
 trainer:
   precision: auto
-steps: 100
+lr: "${choose:${tuning.name},{full: ${oc.select:arch.full_lr,0.00001}},0.005}"
+steps: 200
 batch_size: 16
-eval_every: 50
+eval_every: 100
 eval_images: 100
 max_images: null
 bounces: 5

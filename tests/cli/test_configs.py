@@ -99,6 +99,8 @@ def test_an_explicit_override_beats_a_preset(overrides, expected):
         ("arch=resnet18 tuning=full", ("full", 5e-5, 84)),
         ("tuning=full", ("full", 1e-5, 84)),
         ("lr=0.1 tuning=full experiment=paper", ("full", 0.1, 224)),
+        ("experiment=laptop", ("lora", 0.005, 224)),
+        ("experiment=laptop tuning=full", ("full", 1e-5, 224)),
     ],
 )
 def test_a_backbone_chooses_its_tuning_and_a_tuning_its_rate(overrides, expected):

@@ -2,13 +2,14 @@
 
 import copy
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import open_clip
 import pytest
 import timm
 import torch
+from omegaconf import OmegaConf
 from PIL import Image
 from safetensors.torch import save_file
 from support.configs import composed, planned
@@ -223,6 +224,7 @@ def described(overrides):
 
 OPENAI, LAION = "timm/vit_base_patch32_clip_224.openai", "laion/CLIP-ViT-B-32-laion2B-s34B-b79K"
 QUICK, GELU = "vit_base_patch32_clip_quickgelu_224.openai", "vit_base_patch32_clip_224.laion2b"
+TAGGED = "ViT-B-32/laion2b_s34b_b79k"
 SIGLIP = "vit_base_patch16_siglip_256.v2_webli"
 
 
@@ -237,22 +239,25 @@ SIGLIP = "vit_base_patch16_siglip_256.v2_webli"
             f"arch=timm arch.model={SIGLIP}",
             (SIGLIP, f"timm/{SIGLIP}", "ViT-B-16-SigLIP2-256", "timm/ViT-B-16-SigLIP2-256", 0),
         ),
+        ("arch=open_clip arch.model=ViT-B-32 arch.pretrained=x", ("ViT-B-32", OPENAI, "ViT-B-32", None, 512)),
         ("arch=timm arch.model=resnet18", ("resnet18.a1_in1k", "timm/resnet18.a1_in1k", None, None, 0)),
         (
             "arch=open_clip arch.model=ViT-B-32",
-            ("ViT-B-32-quickgelu", OPENAI, "ViT-B-32-quickgelu", None, 512),
+            ("ViT-B-32-quickgelu/openai", OPENAI, "ViT-B-32-quickgelu", None, 512),
         ),
-        (f"arch=open_clip arch.model=hf-hub:{LAION}", ("ViT-B-32", LAION, "ViT-B-32", None, 512)),
-        ("arch=open_clip arch.model=ViT-B-32/laion2b_s34b_b79k", ("ViT-B-32", LAION, "ViT-B-32", None, 512)),
+        (f"arch=open_clip arch.model=hf-hub:{LAION}", (TAGGED, LAION, "ViT-B-32", None, 512)),
+        (f"arch=open_clip arch.model={TAGGED}", (TAGGED, LAION, "ViT-B-32", None, 512)),
         (
             "arch=open_clip arch.model=ViT-B-32 arch.pretrained=laion2b_s34b_b79k",
-            ("ViT-B-32", LAION, "ViT-B-32", None, 512),
+            (TAGGED, LAION, "ViT-B-32", None, 512),
         ),
     ],
 )
 def test_weights_activation_and_text_tower_follow_the_name(overrides, expected):
     arch = described(overrides)
     assert (arch.model, arch.hub, arch.text_model, arch.text_hub, arch.projection) == expected
+    # A run's config.yaml holds these values, and can be run again.
+    assert architecture_of(OmegaConf.create({"arch": asdict(arch)})).model == arch.model
 
 
 @pytest.mark.parametrize(

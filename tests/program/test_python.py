@@ -148,7 +148,12 @@ def test_the_callers_state_is_left_as_it_was_even_inside_another_hydra_program(s
         assert (state(), compose("theirs").answer) == (before, 42)
 
 
-def test_an_interrupt_reaches_the_caller_and_the_same_call_resumes(smoke):
+def test_an_interrupt_reaches_the_caller_and_the_same_call_resumes(smoke, request):
+    # A shell starts its background jobs with this signal ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+
     class Interrupted(carom.Method):
         def prepare(self, batch, step):
             steps.append(step)

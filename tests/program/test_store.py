@@ -180,6 +180,8 @@ def test_a_disk_that_cannot_hold_it_is_refused_before_any_work(train, learnable,
     outcome = train(*learnable, "views=1")
     assert re.search(r"needs 737 kB more.* has 1 MB free.*carom cache clear", outcome.err)
     assert (outcome.code, computed) == (1, [])
+    assert "needs 393,216.0 GB more" in train(*learnable, f"views={10**9}").err
+    assert "393,216.0 GB in the cache" in train(*learnable, f"views={10**9}", "--dry-run").out
 
 
 def test_a_disk_that_fills_up_is_named(train, learnable):

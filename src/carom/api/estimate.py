@@ -1,8 +1,9 @@
 """What a dry run expects its unfinished runs to take, in time and on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from carom.config.settings import RunSettings
 from carom.data.cache.features import size_text
@@ -29,6 +30,14 @@ class _Images:
     sources: list[str]
 
 
+class _Cached(NamedTuple):
+    """Some files of the cache, and what each takes."""
+
+    files: int
+    seconds: float
+    size: int
+
+
 def estimate(runs: Sequence[RunSettings]) -> list[str]:
     """Describes what the runs cost, one after another on this machine."""
     try:
@@ -45,8 +54,7 @@ def estimate(runs: Sequence[RunSettings]) -> list[str]:
 def _totals(runs: Sequence[RunSettings]) -> tuple[float, int, int]:
     """Seconds, bytes of the cache and bytes of the runs. What the runs share counts once."""
     seconds, files, tuned = 0.0, 0, set[str]()
-    # By model, domain and view: the images, and each one's seconds and bytes.
-    cached: dict[tuple[object, ...], tuple[int, float, int]] = {}
+    cached: dict[object, _Cached] = {}
     sizes, costs, speeds = dict[int, tuple[dict[str, int], int]](), dict[str, ModelCost](), cache(speed_of)
     for run in runs:
         if id(run.source) not in sizes:
@@ -60,18 +68,8 @@ def _totals(runs: Sequence[RunSettings]) -> tuple[float, int, int]:
         seconds += _JOB + _seconds(run, images, cost, speed, key_of(tuning_of(run.identity())) not in tuned)
         tuned.add(key_of(tuning_of(run.identity())))
         files += 4 * cost.trainable * (_COPIES + (run.billiard.K if run.billiard else 0))
-        for name, count in images.in_split.items():
-            place = run.source.name, name, run.arch.resize
-            if not run.views:
-                sampled = run.sample_size // len(images.sources) if run.billiard else 0
-                fixed = images.selected_on[name] + (min(count, sampled) if name in images.sources else count)
-                each = 0.0, 0 if run.source.builtin else file_bytes(3 * run.arch.image_size**2)
-                cached[place] = max(cached.get(place, (0, *each)), (fixed, *each))
-                continue
-            each = cost.frozen / speed.steps + _IMAGE, file_bytes(cost.stored_bytes)
-            for view in range(max(1, run.training_views) if name in images.sources else 1):
-                views = count + (0 if view else images.selected_on[name])
-                cached[*place, run.arch.model, cost.cut, hardware.precision, view] = views, *each
+        for key, entry in _cached(run, images, cost, speed):
+            cached[key] = max(entry, cached.get(key, entry))
     seconds += sum(count * each for count, each, _ in cached.values())
     return seconds, sum(count * each for count, _, each in cached.values()), files
 
@@ -83,6 +81,24 @@ def _images(run: RunSettings, counts: dict[str, int]) -> _Images:
         {name: min(count // 5, most or count, selected or count) for name, count in counts.items()},
         [name for name in counts if name not in (run.test_domain, run.val_domain)],
     )
+
+
+def _cached(
+    run: RunSettings, images: _Images, cost: ModelCost, speed: Speed
+) -> Iterator[tuple[object, _Cached]]:
+    """What a run puts in the cache, under keys that are equal for what runs share."""
+    for name, count in images.in_split.items():
+        place, source = (run.source.name, name, run.arch.resize), name in images.sources
+        if run.views:
+            model = run.arch.model, cost.cut, run.hardware.precision
+            each = cost.frozen / speed.steps + _IMAGE, file_bytes(cost.stored_bytes)
+            plain = count if run.training_views or not source else 0
+            yield (place, model, "plain"), _Cached(plain + images.selected_on[name], *each)
+            yield (place, model, "augmented"), _Cached(source * count * max(0, run.training_views - 1), *each)
+        elif not run.source.builtin:
+            sampled = run.sample_size // len(images.sources) if run.billiard else 0
+            fixed = images.selected_on[name] + (min(count, sampled) if source else count)
+            yield place, _Cached(fixed, _IMAGE, file_bytes(3 * run.arch.image_size**2))
 
 
 def _seconds(run: RunSettings, images: _Images, cost: ModelCost, speed: Speed, tunes: bool) -> float:

@@ -78,7 +78,7 @@ def explain(error: Exception) -> str:
 
 def register_resolvers() -> None:
     """Lets conf/ call these functions, as in ${round_up:84,14}."""
-    for resolver in (round_up, expand_user, gpu_jobs, slurm_tasks, conf_dir, groups):
+    for resolver in (round_up, choose, expand_user, gpu_jobs, slurm_tasks, conf_dir, groups):
         OmegaConf.register_new_resolver(resolver.__name__, resolver, replace=True)
 
 
@@ -95,6 +95,10 @@ def groups(*folders: str) -> str:
 def round_up(size: int, unit: int | None) -> int | None:
     """Rounds up to whole patches. A model that is only named has none yet, and keeps its own size."""
     return unit and -(-size // unit) * unit
+
+
+def choose(key: str, options: dict[str, Any], default: Any) -> Any:
+    return options.get(key, default)
 
 
 def expand_user(path: object) -> str:

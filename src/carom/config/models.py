@@ -69,7 +69,7 @@ def _facts(section: dict[str, Any]) -> dict[str, Any]:
     if is_tag(name, weights) and not Path(str(weights)).exists():
         # As open_clip's own functions take it.
         name, section["pretrained"] = f"{name}/{weights}", True
-    return facts_of("open_clip", name)
+    return facts_of("open_clip", name, from_hub=section.get("pretrained") is True)
 
 
 def _preset(section: dict[str, Any]) -> dict[str, Any] | None:
@@ -83,11 +83,13 @@ def _preset(section: dict[str, Any]) -> dict[str, Any] | None:
 
 def _in_place_of(preset: dict[str, Any], section: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
     """What another arch.model changes in a preset: the values that went with its own, unless they are set."""
-    keys = ["hub", "text_model", "text_hub"]
+    keys = ["hub", "text_model"]
     if "patch_size" not in section["options"]:
         keys.append("patch_size")
     if section.get("pretrained") is True:
-        keys.append("projection")
+        keys += ["projection", "text_hub"]
+    elif facts["text_model"] != preset.get("text_model"):
+        keys.append("text_hub")
     changed = {key: facts[key] for key in keys if section.get(key) == preset.get(key)}
     if ("quickgelu" in facts["model"]) != ("quickgelu" in section["model"]):
         changed["model"] = facts["model"]

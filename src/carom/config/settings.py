@@ -122,7 +122,7 @@ class RunSettings(JobSettings):
             identity |= {"head_init": "text", "template": self.tuning.template}
             if self.arch.text_hub:
                 # Set where the text tower followed from arch.model. A preset's own once stood in for it.
-                identity["arch.text_model"] = self.arch.text_model
+                identity["text_model"] = self.arch.text_model
         if self.val_domain is not None:
             identity["val_domain"] = self.val_domain
         elif self.leave_one_out:

@@ -73,6 +73,9 @@ class FrozenWork:
 
     def fill(self, parts: Sequence[tuple[Domain, Indices, int]]) -> None:
         """Computes the views that are missing, given some images of each domain and their number of views."""
+        if not self.store.has_room(asked := sum(len(indices) * views for _, indices, views in parts)):
+            # Refused at once, since looking for each of far too many views would take hours.
+            self.store.make_room(max(0, asked - len(self.store)))
         missing = [
             (domain, indices[[self._name(View(domain, i, n)) not in self.store for i in indices.tolist()]], n)
             for domain, indices, views in parts

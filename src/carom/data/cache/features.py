@@ -51,10 +51,17 @@ class FeatureStore:
         if self.read(name) is None:
             self._keep(Path(self._path(name)), array.tobytes())
 
+    def __len__(self) -> int:
+        return sum(1 for _ in self.folder.glob("*/*"))
+
+    def has_room(self, count: int) -> bool:
+        needed = count * file_bytes(self.item_bytes)
+        return needed + min(needed, _LEAVE_FREE) <= self._cache.free_bytes()
+
     def make_room(self, count: int) -> int:
         """Returns the bytes that so many more arrays take, and refuses if the disk cannot hold them."""
         needed, free = count * file_bytes(self.item_bytes), self._cache.free_bytes()
-        if needed + min(needed, _LEAVE_FREE) > free:
+        if not self.has_room(count):
             raise InputError(
                 f"The store needs {size_text(needed)} more and some room to spare, but the disk of "
                 f"{self._cache.folder} has {size_text(free)} free. Use fewer views or tuning=head, free some "

@@ -28,7 +28,8 @@ def model_config(name: str) -> dict[str, Any] | None:
     import open_clip
 
     try:
-        return open_clip.get_model_config(name)
+        # A built-in model's name may end in its weights' tag.
+        return open_clip.get_model_config(name if name.startswith("hf-hub:") else name.partition("/")[0])
     except Exception as error:  # The hub's client raises its transport's errors as well as its own.
         raise InputError(f"The description of {name} cannot be had ({reason_of(error)}).") from error
 

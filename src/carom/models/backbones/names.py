@@ -23,12 +23,15 @@ _SIZES = {"base": "B", "large": "L", "huge": "H", "giant": "g", "gigantic": "big
 _TAGS = {"laion2b": "laion2b_s", "datacompxl": "datacomp_(xl|s34b)", "merged2b": "merged2b", "dfn5b": "dfn5b"}
 
 
-def facts_of(library: str, name: object) -> Facts:
-    """The fields of `Architecture` that the name gives. `native` holds those of the model's own resizing."""
+def facts_of(library: str, name: object, from_hub: bool = True) -> Facts:
+    """The fields of `Architecture` that the name gives. `native` holds those of the model's own resizing.
+
+    Unless the weights come `from_hub`, an open_clip name without a tag says nothing of whose they are.
+    """
     if not isinstance(name, str):
         example = "convnext_tiny.in12k" if library == "timm" else "ViT-B-32/laion2b_s34b_b79k"
         raise InputError(f"arch={library} needs a model's name, as in arch.model={example}.")
-    return dict(_from_timm(name) if library == "timm" else _from_open_clip(name))
+    return dict(_from_timm(name) if library == "timm" else _from_open_clip(name, from_hub))
 
 
 def is_tag(model: object, word: object) -> bool:
@@ -97,7 +100,7 @@ def _text_for_timm(model: str, known: Any) -> Facts:
     return {
         "options": {"act_layer": "quick_gelu"} if quick else {},
         "projection": known.num_classes,
-        "text_model": twin["model"],
+        "text_model": twin["text_model"],
         "text_hub": twin["hub"],
         "native": twin["native"],
     }
@@ -117,24 +120,26 @@ def _twins(model: str) -> list[str]:
 
 
 @cache
-def _from_open_clip(name: str) -> Facts:
+def _from_open_clip(name: str, from_hub: bool = True) -> Facts:
     import open_clip
 
     hub = name.removeprefix("hf-hub:")
     listed = [pair for pair in open_clip.list_pretrained() if _hub(*pair) == hub]
     if name.startswith("hf-hub:") and not listed:
-        model, known = name, _preprocessing_on_hub(hub)
+        model, tag, known = name, "", _preprocessing_on_hub(hub)
     else:
         model, tag = listed[0] if listed else _model_and_tag(name)
         known, hub = open_clip.get_pretrained_cfg(model, tag), _hub(model, tag)
-        if known.get("quick_gelu") and f"{model}-quickgelu" in open_clip.list_models():
+        if name == model and not from_hub:
+            tag = ""
+        elif known.get("quick_gelu") and f"{model}-quickgelu" in open_clip.list_models():
             model = f"{model}-quickgelu"
     config = clip.model_config(model) or {}
     if not (vision := config.get("vision_cfg")) or "text_cfg" not in config:
         raise InputError(f"open_clip's {model} is not a pair of an image tower and a text tower.")
     trunk = re.search(r"patch(\d+)", vision.get("timm_model_name") or "")
     return {
-        "model": model,
+        "model": f"{model}/{tag}" if tag else model,
         "hub": hub or None,
         "image_size": vision["image_size"],
         "patch_size": vision.get("patch_size") or (int(trunk[1]) if trunk else 1),
