@@ -129,7 +129,7 @@ def filling(overrides: list[str], precisions: list[str], device: torch.device) -
         batches = DataLoader(images, batch_size=settings.hardware.micro_batch, num_workers=workers)
         return torch.cat([clip.eval().encode_image(batch.to(device)).cpu() for batch, _ in batches])
 
-    theirs = {f"open_clip, {workers} workers": partial(encoded, workers) for workers in (0, 1)}
+    theirs = {f"open_clip, {workers} workers": partial(encoded, workers) for workers in (0, 2)}
     ours = {name: partial(filler([*overrides, f"trainer.precision={name}"]), indices) for name in precisions}
     seconds, expected = in_turns("filling", theirs | ours), encoded(0)
     print(f"\nThe final features of {FILLED} images, decoding included:")

@@ -175,6 +175,14 @@ def test_tokens_beyond_float16_are_kept_whole(train, learnable):
     assert float(tokens.max()) == pytest.approx(1e6, rel=1e-5)
 
 
+def test_bf16_leaves_the_first_convolution_in_float32(train, learnable):
+    exact, rounded = (
+        next(iter(parts(*learnable, "views=1", f"trainer.precision={name}")[1].sample))[0]
+        for name in ("32-true", "bf16-mixed")
+    )
+    assert torch.equal(exact, rounded)
+
+
 def test_a_disk_that_cannot_hold_it_is_refused_before_any_work(train, learnable, computed, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**6))
     outcome = train(*learnable, "views=1")

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,10 +118,8 @@ class FrozenWork:
             return []
         runtime, arrays = self._runtime, []
         images = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2)
-        with (
-            measuring(self._model, runtime.device),
-            torch.autocast(runtime.device.type, torch.bfloat16, enabled=runtime.bf16),
-        ):
+        rounding = _in_bf16(self._model, runtime.device) if runtime.bf16 else nullcontext()
+        with measuring(self._model, runtime.device), rounding:
             outputs = runtime.batcher.fit(lambda: list(self._run(images)))
         for view, output in zip(views, outputs, strict=True):
             array = output.to(getattr(torch, self.store.dtype.name))
@@ -156,6 +155,22 @@ class FrozenWork:
     def _name(self, view: View) -> str:
         kind = "flip" if self._flip and view.number else "view"
         return f"{self._digest(view).hex()}-{kind}{view.number}"
+
+
+@contextmanager
+def _in_bf16(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Runs the model in bf16, but for its first convolution.
+
+    Those filters nearly cancel on a plain background, where rounding them turns CLIP's features by 8 degrees.
+    """
+
+    def exact(layer: nn.Module, arguments: tuple[Tensor, ...], _: Tensor) -> Tensor:
+        with torch.autocast(device.type, enabled=False):
+            return layer.forward(arguments[0].float())
+
+    stem = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), nn.Identity())
+    with stem.register_forward_hook(exact), torch.autocast(device.type, torch.bfloat16):
+        yield
 
 
 def stored_form(model: Classifier) -> tuple[Sequence[int], str]:

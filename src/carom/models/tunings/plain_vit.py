@@ -138,7 +138,8 @@ def _mlp(mlp: Any, x: Tensor) -> Tensor:
     if not isinstance(mlp.act, QuickGELU):
         return _rows(mlp.fc2, mlp.act(_rows(mlp.fc1, x)))
     # CLIP's activation z·sigmoid(cz) is silu(cz)/c. So it takes one kernel on the wide layer, not three.
-    hidden = F.silu(linear(_QUICK * x, mlp.fc1.weight, _QUICK * mlp.fc1.bias))
+    wide = linear(_QUICK * x, mlp.fc1.weight, _QUICK * mlp.fc1.bias)
+    hidden = F.silu(wide, inplace=not wide.requires_grad)
     return torch.add(mlp.fc2.bias, linear(hidden, mlp.fc2.weight), alpha=1 / _QUICK)
 
 
