@@ -1,3 +1,4 @@
+import gc
 import json
 import logging
 import os
@@ -14,6 +15,17 @@ from support.trees import make_tree
 from carom.cli.main import main
 from carom.data.download import transfer as fetching
 from carom.data.download.origins import ORIGINS
+
+
+@pytest.fixture(autouse=True, scope="session")
+def cheaper_runs():
+    """Spares each of the many small runs in this process two costs that no test is about."""
+    # A run collects garbage as it starts, and would look through all that the tests have imported.
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        # Hydra composes the whole config once more, only to see whether it sets hydra.mode.
+        patch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *_, **__: None)
+        yield
 
 
 @pytest.fixture(autouse=True)

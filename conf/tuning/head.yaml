@@ -1,2 +1,4 @@
 # A linear head alone.
 name: head
+# Passed over.
+blocks: null

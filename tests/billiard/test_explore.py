@@ -162,3 +162,11 @@ def test_a_step_that_spoils_the_products_is_warned_of(epsilon):
 def test_the_default_step_is_not(recwarn):
     Network(0, torch.float32).explore(bounces=0)
     assert not recwarn.list
+
+
+def test_a_layer_without_a_second_derivative_is_named():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.Hardsigmoid(), nn.Linear(4, 2))
+    batches = [(torch.randn(8, 3), torch.randint(2, (8,)))]
+    with pytest.raises(carom.InputError, match=r"hardsigmoid.*hvp=finite_difference"):
+        carom.explore(model, F.cross_entropy, batches, hvp="exact")

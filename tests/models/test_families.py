@@ -225,6 +225,7 @@ def described(overrides):
 OPENAI, LAION = "timm/vit_base_patch32_clip_224.openai", "laion/CLIP-ViT-B-32-laion2B-s34B-b79K"
 QUICK, GELU = "vit_base_patch32_clip_quickgelu_224.openai", "vit_base_patch32_clip_224.laion2b"
 TAGGED = "ViT-B-32/laion2b_s34b_b79k"
+DINO = "vit_small_patch14_dinov2"
 SIGLIP = "vit_base_patch16_siglip_256.v2_webli"
 
 
@@ -233,13 +234,20 @@ SIGLIP = "vit_base_patch16_siglip_256.v2_webli"
     [
         (f"arch=vit_b32 arch.model={GELU}", (GELU, f"timm/{GELU}", "ViT-B-32", LAION, 512)),
         (f"arch=vit_b32 arch.model={GELU} arch.pretrained=x", (GELU, f"timm/{GELU}", "ViT-B-32", LAION, 512)),
-        (f"arch=vit_b32 arch.model={GELU} arch.hub=my/copy", (GELU, "my/copy", "ViT-B-32", LAION, 512)),
+        (f"arch=vit_b32 arch.model={GELU} arch.hub=my/copy", (GELU, "my/copy", "ViT-B-32", None, 512)),
         (f"arch=timm arch.model={OPENAI}", (QUICK, OPENAI, "ViT-B-32-quickgelu", OPENAI, 512)),
         (
             f"arch=timm arch.model={SIGLIP}",
             (SIGLIP, f"timm/{SIGLIP}", "ViT-B-16-SigLIP2-256", "timm/ViT-B-16-SigLIP2-256", 0),
         ),
         ("arch=open_clip arch.model=ViT-B-32 arch.pretrained=x", ("ViT-B-32", OPENAI, "ViT-B-32", None, 512)),
+        (f"arch=vit_b32 arch.name=mine arch.model={GELU}", (GELU, f"timm/{GELU}", "ViT-B-32", LAION, 512)),
+        (f"arch=timm arch.model={GELU} arch.hub=my/copy", (GELU, "my/copy", "ViT-B-32", None, 512)),
+        (
+            "arch=vit_b32 arch.model=vit_base_patch32_clip_224",
+            (QUICK, OPENAI, "ViT-B-32-quickgelu", None, 512),
+        ),
+        (f"arch=dinov2_s arch.model={DINO}", (DINO, "facebook/dinov2-small", None, None, 0)),
         ("arch=timm arch.model=resnet18", ("resnet18.a1_in1k", "timm/resnet18.a1_in1k", None, None, 0)),
         (
             "arch=open_clip arch.model=ViT-B-32",
@@ -290,11 +298,12 @@ def test_native_resizing_gives_the_librarys_pixels(overrides, theirs):
         ("arch=open_clip arch.model=ViT-B-32/laion", "It has openai, "),
         (
             "arch=timm arch.model=test_convnext tuning=lora",
-            "no attention layers. Use tuning=head, norm or full",
+            "keys and values. Use tuning=head, norm or full",
         ),
         ("arch=timm arch.model=test_vit tuning.blocks=7", "has 6 numbered blocks"),
         ("arch=timm arch.model=test_vit method=zero_shot", "text tower"),
         ("arch=timm arch.model=test_vit arch.image_size=50", "48 or 64"),
+        ("arch=timm arch.model=vgg11 tuning=head arch.image_size=16", "cannot run on images of 16 pixels"),
         ("arch.resize=crop", "one of squash, native"),
         ("arch.std=[1,0,1]", "arch.std must be a finite number, greater than 0"),
         ("template=[a,b]", "'a' does not"),

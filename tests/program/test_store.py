@@ -233,6 +233,7 @@ def test_transfers_read_it_and_find_what_pixels_give(transfer, computed):
     assert sorted(store.about["holds"] for store in list_stores(Cache())) == ["features", "input of block 2"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_foretells_its_size_and_counts_only_what_is_left(
     train, learnable, cache_folder, monkeypatch
 ):

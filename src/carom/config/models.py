@@ -23,22 +23,12 @@ def architecture_of(config: DictConfig) -> Architecture:
     # Only tuning=full reads it.
     section.pop("full_lr", None)
     check_choice("arch.resize", resize := section.pop("resize", "squash"), ("squash", "native"))
-    preset = _preset(section)
-    renamed = preset is not None and preset["model"] != section.get("model")
-    if section.get("family") in LIBRARIES or renamed or resize == "native":
-        facts = _facts(section)
-        native, own_options = facts.pop("native"), facts.pop("options", {})
-        section["options"] = own_options | section.get("options", {})
-        if section.get("family") in LIBRARIES:
-            given = {key: value for key, value in section.items() if value is not None and key != "model"}
-            facts["patch_size"] = section["options"].get("patch_size", facts["patch_size"])
-            if not facts["projection"] and not facts.get("text_hub"):
-                facts["text_model"] = None
-            section |= {"name": facts["model"]} | facts | given
-        elif preset is not None and renamed:
-            section |= _in_place_of(preset, section, facts)
-        if resize == "native":
-            section |= native
+    if section.get("family") in LIBRARIES:
+        section = _completed(section)
+    elif (preset := _preset(section)) and preset["model"] != section.get("model"):
+        section |= _in_place_of(preset, section)
+    if resize == "native":
+        section |= _facts(section)["native"]
     return build(Architecture, section, "arch")
 
 
@@ -61,39 +51,62 @@ def tuning_for(config: DictConfig, arch: Architecture, text_head: bool = False) 
 
 
 def _facts(section: dict[str, Any]) -> dict[str, Any]:
-    from carom.models.backbones.names import facts_of, is_tag
+    from carom.models.backbones.names import facts_of
+
+    library = "open_clip" if section.get("family") == "open_clip" else "timm"
+    return facts_of(library, section.get("model"), from_hub=section.get("pretrained") is True)
+
+
+def _completed(section: dict[str, Any]) -> dict[str, Any]:
+    """Fills in from the model's name all that the section leaves null."""
+    from carom.models.backbones.names import is_tag
 
     name, weights = section.get("model"), section.get("pretrained")
-    if section.get("family") != "open_clip":
-        return facts_of("timm", name)
-    if is_tag(name, weights) and not Path(str(weights)).exists():
+    if section["family"] == "open_clip" and is_tag(name, weights) and not Path(str(weights)).exists():
         # As open_clip's own functions take it.
-        name, section["pretrained"] = f"{name}/{weights}", True
-    return facts_of("open_clip", name, from_hub=section.get("pretrained") is True)
+        section = section | {"model": f"{name}/{weights}", "pretrained": True}
+    facts = {key: value for key, value in _facts(section).items() if key != "native"}
+    options = facts.get("options", {}) | section.get("options", {})
+    facts |= {"name": facts["model"], "patch_size": options.get("patch_size", facts["patch_size"])}
+    if not facts["projection"] and not facts.get("text_hub"):
+        facts["text_model"] = None
+    if section.get("hub"):
+        # Both towers come from the user's repository.
+        facts["text_hub"] = None
+    given = {key: value for key, value in section.items() if value is not None and key != "model"}
+    return section | facts | given | {"options": options}
 
 
 def _preset(section: dict[str, Any]) -> dict[str, Any] | None:
-    """The section as conf/arch has it under this name."""
-    for path in (CONF_DIR / "arch").glob("*.yaml"):
-        if path.stem == section.get("name"):
-            values = yaml.safe_load(path.read_bytes())
-            return values.get("arch", values)
-    return None
+    """The file of conf/arch that the section began as, known by its name or else by its weights."""
+    files = [yaml.safe_load(path.read_bytes()) for path in sorted((CONF_DIR / "arch").glob("*.yaml"))]
+    presets = [values.get("arch", values) for values in files]
+    same = (own for key in ("name", "hub") for own in presets if own[key] and own[key] == section.get(key))
+    return next(same, None)
 
 
-def _in_place_of(preset: dict[str, Any], section: dict[str, Any], facts: dict[str, Any]) -> dict[str, Any]:
+def _in_place_of(preset: dict[str, Any], section: dict[str, Any]) -> dict[str, Any]:
     """What another arch.model changes in a preset: the values that went with its own, unless they are set."""
+    name, architecture = str(section.get("model")), preset["model"].partition(".")[0]
+    from_hub, own_hub = section.get("pretrained") is True, section.get("hub") == preset["hub"]
+    # Without a tag, the preset's architecture still means the preset's weights.
+    if name == architecture:
+        return {}
+    if from_hub and own_hub and name == architecture.replace("_quickgelu", ""):
+        return {"model": preset["model"]}
+
+    facts, options = _facts(section), section.get("options", {})
     keys = ["hub", "text_model"]
-    if "patch_size" not in section["options"]:
+    if "patch_size" not in options:
         keys.append("patch_size")
-    if section.get("pretrained") is True:
+    if from_hub and own_hub:
         keys += ["projection", "text_hub"]
-    elif facts["text_model"] != preset.get("text_model"):
+    elif not from_hub and section.get("text_model") == preset.get("text_model") != facts["text_model"]:
         keys.append("text_hub")
     changed = {key: facts[key] for key in keys if section.get(key) == preset.get(key)}
-    if ("quickgelu" in facts["model"]) != ("quickgelu" in section["model"]):
+    if ("quickgelu" in facts["model"]) != ("quickgelu" in name):
         changed["model"] = facts["model"]
-    return changed
+    return changed | {"options": facts["options"] | options}
 
 
 def _templates(given: Any) -> str | Sequence[str]:

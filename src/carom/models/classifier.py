@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from carom.errors import InputError
 from carom.models.backbones.build import empty_backbone, feature_width
 from carom.models.settings import Architecture, Tuning
+from carom.models.tunings.any_model import blank_images
 from carom.models.tunings.encoder import Encoder
 
 
@@ -76,8 +78,15 @@ def fresh_classifier(
 
 
 def empty_classifier(arch: Architecture, tuning: Tuning, classes: int) -> Classifier:
-    """A model with shapes and no storage. It refuses a tuning that the backbone cannot take."""
+    """A model with shapes and no storage. It refuses an image size or a tuning that it cannot take."""
     backbone = empty_backbone(arch)
+    try:
+        backbone(blank_images(backbone))
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise InputError(
+            f"{arch.model} cannot run on images of {arch.image_size} pixels ({error}). "
+            "Change arch.image_size."
+        ) from error
     with torch.device("meta"):
         return Classifier(backbone, tuning, classes)
 

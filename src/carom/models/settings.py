@@ -121,5 +121,6 @@ class Tuning:
         ):
             raise InputError(
                 f"method=zero_shot and head_init=text need CLIP's text tower, and {arch.name} has none. Use "
-                "arch=vit_b32, vit_b16, vit_l14 or open_clip, or train with head_init=zero."
+                "arch=vit_b32, vit_b16, vit_l14 or open_clip, or train with head_init=zero "
+                "(experiment=laptop sets text)."
             )

@@ -75,7 +75,15 @@ class Objective:
         point = point.detach().requires_grad_()
 
         def product(loss: Tensor, *_: Any) -> Tensor:
-            return _gradient(_gradient(loss, point, create_graph=True) @ vector, point)
+            slope = _gradient(loss, point, create_graph=True) @ vector
+            try:
+                return _gradient(slope, point)
+            except RuntimeError as error:
+                if "is not implemented" not in str(error):
+                    raise
+                raise InputError(
+                    f"This model has no second derivative in PyTorch ({error}). Use hvp=finite_difference."
+                ) from error
 
         # Asking would import the compiler, which takes seconds.
         eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()

@@ -144,7 +144,7 @@ def _obstacle(backbone: nn.Module, tuning: str, count: int | None) -> str | None
         return None if any(map(_is_norm, backbone.modules())) else "it has no normalisation layers"
     blocks = dict(list(any_model.blocks_of(backbone).items())[-(count or 0) :])
     if not _attention_weights(blocks):
-        return "its blocks have no attention layers"
+        return "its blocks have no linear layers for queries, keys and values"
     if tuning == "lora":
         return None
     try:
