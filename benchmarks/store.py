@@ -172,4 +172,5 @@ if __name__ == "__main__":
         filling(overrides, precisions, device)
         print("\nTen times the images:")
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            print(*pool.map(partial(scale, overrides), (256, 2560)), sep="\n")
+            # The short one twice, to show how far the machine's own speed drifts meanwhile.
+            print(*pool.map(partial(scale, overrides), (256, 2560, 256)), sep="\n")
