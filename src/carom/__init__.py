@@ -8,7 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from carom.api.adapt import adapt
     from carom.api.any_model import analyze, explore
+    from carom.api.evaluate import evaluate
+    from carom.api.fit import fit
+    from carom.api.predict import predict
     from carom.api.train import train
     from carom.billiard.geometry.trajectory import Trajectory
     from carom.billiard.theory import RandomCosine, random_subspace_gain
@@ -25,14 +29,18 @@ __all__ = [
     "Method",
     "RandomCosine",
     "Trajectory",
+    "adapt",
     "alignment_loss",
     "analyze",
     "domainbed_split",
+    "evaluate",
     "explore",
+    "fit",
     "h_score",
     "h_score_loo",
     "load_model",
     "mixture_weights",
+    "predict",
     "random_subspace_gain",
     "train",
 ]
@@ -42,14 +50,18 @@ _HOMES = {
     "Method": "carom.methods.interface",
     "RandomCosine": "carom.billiard.theory",
     "Trajectory": "carom.billiard.geometry.trajectory",
+    "adapt": "carom.api.adapt",
     "alignment_loss": "carom.transfer.mixing.alignment",
     "analyze": "carom.api.any_model",
     "domainbed_split": "carom.data.splits",
+    "evaluate": "carom.api.evaluate",
     "explore": "carom.api.any_model",
+    "fit": "carom.api.fit",
     "h_score": "carom.transfer.mixing.hscore",
     "h_score_loo": "carom.transfer.mixing.hscore",
     "load_model": "carom.models.exported",
     "mixture_weights": "carom.transfer.mixing.hgprompt",
+    "predict": "carom.api.predict",
     "random_subspace_gain": "carom.billiard.theory",
     "train": "carom.api.train",
 }

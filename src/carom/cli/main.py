@@ -10,14 +10,17 @@ from carom.cli.signals import STOPPED, Stopped, stopping_on_signals
 from carom.errors import InputError, os_message
 
 COMMANDS = {
+    "fit": "Make the best model for a new site from labelled images, and say what to expect there",
+    "adapt": "Fit a model to a new site, from its unlabelled images or a few labelled ones",
+    "evaluate": "Score a model on labelled images, by class and domain, and show its mistakes",
     "train": "Tune prompts on the source domains, play billiards, and score the held-out domain",
     "analyze": "Measure and draw how the subspace and the trajectory lie to the held-out domain",
     "transfer": "Mix trained prompts for a new task (HGPrompt), and tune from the mix",
     "report": "Make tables of finished runs, under each selection rule",
     "dashboard": "Create a W&B workspace for runs and analyses",
     "theory": "Say what a random subspace would capture of a gradient",
-    "export": "Write a run's selected model to one file",
-    "predict": "Label images with an exported model",
+    "export": "Write a run's selected model to one file, or a model as ONNX or for timm",
+    "predict": "Label images with a model",
     "data": "Check a dataset, or download a benchmark",
     "cache": "List or clear the store of frozen work",
 }

@@ -15,6 +15,11 @@ def hashes(digests: NDArray[np.void]) -> set[str]:
     return {digest.tobytes()[:8].hex() for digest in digests} - {"0" * 16}
 
 
+def short_hashes(digests: NDArray[np.void]) -> NDArray[np.int64]:
+    """The same eight bytes of each digest as `hashes` takes, as a number."""
+    return np.ascontiguousarray(digests).view(np.int64)[::2]
+
+
 def fingerprint_images(digests: NDArray[np.void]) -> list[str]:
     """The least hashes, which are a random sample that does not depend on the images' names or order."""
     # Sorted as bytes first, since a domain may have a million.

@@ -63,7 +63,7 @@ class FrozenWork:
         self.loading = Loading(0, runtime.loading.pinned)
         about = {
             "model": arch.model,
-            "holds": model.features.cut,
+            "holds": model.stored_part,
             "resize": f"{arch.image_size} pixels, {arch.resize.describe()}",
             "precision": "bfloat16" if runtime.bf16 else str(model.mean.dtype).removeprefix("torch."),
             "weights": weights,
@@ -84,7 +84,7 @@ class FrozenWork:
         ]
         if not (total := sum(len(indices) for _, indices, _ in missing)):
             return
-        needed, cut = size_text(self.store.make_room(total)), self._model.features.cut
+        needed, cut = size_text(self.store.make_room(total)), self._model.stored_part
         log.info(f"Storing the {cut} for {total:,} views: {needed} in {self.store.folder}.")
         size = self._runtime.batcher.samples
         chunks = [(part, first) for part in missing for first in range(0, len(part[1]), size)]

@@ -1,5 +1,6 @@
 """The whole model, from pixels to logits."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -19,21 +20,34 @@ class Classifier(nn.Module):
     Images are RGB from 0 to 255, shape (batch, 3, size, size). The model normalises them as its weights
     expect, so that the data is the same for every backbone and stays in bytes until it is used.
     While `reads_store` is set, it takes what `frozen` gave for the images in their place.
+
+    The head reads the final feature, at unit length if `unit_features`, and after it the mean output of each
+    block in `middle`. `widths` are those of these parts.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, backbone: nn.Module, tuning: Tuning, classes: int) -> None:
+    def __init__(
+        self,
+        backbone: nn.Module,
+        tuning: Tuning,
+        classes: int,
+        middle: Sequence[int] = (),
+        unit_features: bool = False,
+    ) -> None:
         super().__init__()
-        self.tuning, self.reads_store = tuning, False
+        self.tuning, self.middle, self.reads_store = tuning, tuple(middle), False
         self.features = Encoder(backbone, tuning)
-        self.head = nn.Linear(feature_width(backbone), classes)
+        if (widths := self.features.middle_widths(middle) if middle else []) is None:
+            raise InputError(f"The backbone has no mean output after the blocks {list(middle)}.")
+        self.widths = [feature_width(backbone), *widths]
+        self.head = nn.Linear(sum(self.widths), classes)
         # A random head sends the prompts large, meaningless gradients, which a short run never makes good.
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
         # CLIP compares class names and images by their cosine.
-        self.unit_features = tuning.template is not None
+        self.unit_features = unit_features or tuning.template is not None
         preprocessing = vars(backbone)["pretrained_cfg"]
         for name in ("mean", "std"):
             self.register_buffer(
@@ -45,16 +59,37 @@ class Classifier(nn.Module):
         if self.reads_store and self.features.cut != "pixels":
             features = self.features(images.to(self.mean.dtype), stored=True)
         else:
-            features = self.features((images - self.mean) / self.std)
-        logits = self.head(F.normalize(features, dim=1) if self.unit_features else features)
+            features = self._encode(images)
+        logits = self.head(self.head_inputs(features))
         return (logits, features) if with_features else logits
+
+    def head_inputs(self, features: Tensor) -> Tensor:
+        if not self.unit_features:
+            return features
+        final, middle = features[:, : self.widths[0]], features[:, self.widths[0] :]
+        return torch.cat([F.normalize(final, dim=1), middle], dim=1) if self.middle else F.normalize(final)
+
+    @property
+    def stored_part(self) -> str:
+        """Names what `frozen` gives."""
+        if self.features.cut == "features" and self.middle:
+            return f"features and mean outputs of blocks {', '.join(map(str, self.middle))}"
+        return self.features.cut
 
     @torch.no_grad()
     def frozen(self, images: Tensor) -> Tensor:
         """What the part that is never trained makes of the images."""
         if self.features.cut == "pixels":
             return images
+        if self.features.cut == "features" and self.middle:
+            return self._encode(images)
         return self.features.frozen((images - self.mean) / self.std)
+
+    def _encode(self, images: Tensor) -> Tensor:
+        images = (images - self.mean) / self.std
+        if not self.middle:
+            return self.features(images)
+        return torch.cat(self.features.with_middle(images, self.middle), dim=1)
 
     def train(self, mode: bool = True) -> Self:
         """Sets the head's mode. The backbone stays in eval mode, so that no output depends on its batch."""

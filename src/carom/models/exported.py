@@ -1,21 +1,25 @@
 """The exported model: writing it as one file that describes itself, and loading it again.
 
-docs/export.md gives the format.
+docs/export.md and docs/fit.md give the format.
 """
 
+import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
+from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
 from carom.data.decoding import upright_rgb
+from carom.data.fingerprints import short_hashes
 from carom.data.store import Files, Store
 from carom.errors import InputError
 from carom.models.backbones.build import build_backbone
@@ -23,9 +27,12 @@ from carom.models.backbones.locate import locate_weights, weights_digest
 from carom.models.classifier import Classifier
 from carom.models.settings import Architecture, Tuning
 from carom.models.tensors import read_tensors
+from carom.records.files import write_bytes
 from carom.records.transfer import TransferFolder
 
-FORMAT = 1
+# Format 2 is for the models of `carom fit` and `carom adapt`. All others are still written as 1.
+FORMAT = 2
+_STATISTICS = "statistics."
 
 
 def own_tensors(model: Classifier) -> dict[str, Tensor]:
@@ -38,7 +45,12 @@ def own_tensors(model: Classifier) -> dict[str, Tensor]:
 
 
 def serialise(
-    model: Classifier, arch: Architecture, classes: Sequence[str], digest: str | None, run: dict[str, Any]
+    model: Classifier,
+    arch: Architecture,
+    classes: Sequence[str],
+    digest: str | None,
+    run: dict[str, Any],
+    statistics: Mapping[str, Tensor] | None = None,
 ) -> bytes:
     """Returns the bytes of a model's safetensors file."""
     preprocessing = {
@@ -54,20 +66,61 @@ def serialise(
         "preprocessing": preprocessing,
         "run": run,
     }
-    metadata = {"carom_format": str(FORMAT), **{key: json.dumps(value) for key, value in described.items()}}
-    return safetensors.torch.save({k: v.cpu().contiguous() for k, v in own_tensors(model).items()}, metadata)
+    if statistics or model.middle or model.unit_features != (model.tuning.template is not None):
+        described["head"] = {"middle": model.middle, "unit_features": model.unit_features}
+    tensors = own_tensors(model) | {_STATISTICS + name: value for name, value in (statistics or {}).items()}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
+    described |= {"checksum": _checksum(tensors), "carom_format": FORMAT if "head" in described else 1}
+    return safetensors.torch.save(tensors, {key: json.dumps(value) for key, value in described.items()})
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(tensors):
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 class Model(Classifier):
-    """A trained classifier that knows its `classes` and how to `preprocess` an image."""
+    """A trained classifier that knows its `classes` and how to `preprocess` an image.
+
+    `run` says how it was made, and `digest` is the hash of the backbone's weights if they are a local file.
+    `statistics` are what `carom fit` keeps of the training images, for `carom adapt`.
+    """
 
     def __init__(
-        self, arch: Architecture, weights: Path | None, tuning: Tuning, classes: Sequence[str]
+        self,
+        arch: Architecture,
+        weights: Path | None,
+        tuning: Tuning,
+        classes: Sequence[str],
+        middle: Sequence[int] = (),
+        unit_features: bool = False,
     ) -> None:
         # Loading a model should not move the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
-            super().__init__(build_backbone(arch, weights), tuning, len(classes))
+            super().__init__(build_backbone(arch, weights), tuning, len(classes), middle, unit_features)
         self.arch, self.classes = arch, list(classes)
+        self.digest: str | None = None
+        self.run: dict[str, Any] = {}
+        self.statistics: dict[str, Tensor] = {}
+
+    @property
+    def calibrated(self) -> bool:
+        return bool(self.run.get("calibrated"))
+
+    def trained_on(self, digests: NDArray[np.void]) -> NDArray[np.bool_]:
+        """Which of these images it is known to have learnt from. An exported run knows only a few."""
+        sampled = "".join(short for hashes in self.run.get("trained_on", {}).values() for short in hashes)
+        kept = self.statistics["images"].numpy() if "images" in self.statistics else np.empty(0, np.int64)
+        known = np.concatenate([kept, np.frombuffer(bytes.fromhex(sampled), np.int64)])
+        return np.isin(short_hashes(digests), known)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model as .safetensors, which `load_model` opens; as .onnx; or as .pth, for timm."""
+        path = Path(path).expanduser()
+        require_model_path(path)
+        write_bytes(path, serialise(self, self.arch, self.classes, self.digest, self.run, self.statistics))
 
     def preprocess(self, image: Image | str | os.PathLike[str]) -> Tensor:
         """A PIL image or a file as evaluation sees it: uint8, shape (3, size, size)."""
@@ -85,8 +138,21 @@ class Model(Classifier):
         self.load_state_dict(tensors, strict=False)
 
 
+def require_model_path(path: Path) -> None:
+    """Refuses a path that no model may be written to: another ending, or a file that is not a model."""
+    if path.suffix != ".safetensors":
+        raise InputError(f"A model's name must end in .safetensors, and {path} does not.")
+    if path.exists():
+        try:
+            ours = "backbone" in read_tensors(path, FORMAT)[1]
+        except InputError:
+            ours = False
+        if not ours:
+            raise InputError(f"{path} exists, and is not a model of carom's. Move it, or give another name.")
+
+
 def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None) -> Model:
-    """Loads the model that `carom export` wrote, on the CPU and in eval mode.
+    """Loads the model that `carom fit`, `adapt` or `export` wrote, on the CPU and in eval mode.
 
     The frozen backbone comes from where the run took it, or from `weights`.
     """
@@ -98,7 +164,11 @@ def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] 
     tensors, metadata = read_tensors(path, FORMAT)
     if "backbone" not in metadata:
         raise InputError(f"{path} is not an exported model. Run `carom export RUN` on its run's folder.")
+    if "checksum" in metadata and metadata["checksum"] != json.dumps(_checksum(tensors)):
+        raise InputError(f"{path} is damaged: its tensors do not match their checksum. Use another copy.")
     try:
+        head, run = (dict(json.loads(metadata.get(key, "{}"))) for key in ("head", "run"))
+        middle, unit_features = [int(n) for n in head.get("middle", ())], bool(head.get("unit_features"))
         backbone, classes, described = (
             json.loads(metadata[key]) for key in ("backbone", "classes", "tuning")
         )
@@ -107,7 +177,11 @@ def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] 
         scaling = {name: torch.tensor(preprocessing[name]).view(3, 1, 1) for name in ("mean", "std")}
     except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(f"The description in {path} is damaged ({error!r}). Export it again.") from error
-    model = Model(arch, None if tuning.whole else find_weights(arch, digest, weights), tuning, classes)
+    found = None if tuning.whole else find_weights(arch, digest, weights)
+    model = Model(arch, found, tuning, classes, middle, unit_features)
+    model.digest, model.run = digest, run
+    kept = [name for name in tensors if name.startswith(_STATISTICS)]
+    model.statistics = {name.removeprefix(_STATISTICS): tensors.pop(name) for name in kept}
     model.take(tensors, path)
     model.mean, model.std = scaling["mean"], scaling["std"]
     return model.eval()

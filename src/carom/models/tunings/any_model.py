@@ -60,6 +60,23 @@ def modules_from(backbone: nn.Module, block: nn.Module) -> list[nn.Module]:
 
 
 @contextmanager
+def pooled(blocks: Sequence[nn.Module]) -> Iterator[list[Tensor]]:
+    """Collects each block's output, averaged over its tokens or positions."""
+    means: list[Tensor] = []
+
+    def keep(_: nn.Module, __: Any, output: Tensor) -> None:
+        # Images are square, so in a grid the two equal sides are the positions.
+        channels_first = output.ndim == 4 and output.shape[2] == output.shape[3]
+        positions = output.flatten(2).mT if channels_first else output.flatten(1, -2)
+        means.append(positions.mean(dim=1))
+
+    with ExitStack() as hooks:
+        for block in blocks:
+            hooks.enter_context(block.register_forward_hook(keep))
+        yield means
+
+
+@contextmanager
 def resumed(block: nn.Module, stored: Tensor) -> Iterator[None]:
     """Gives a block the stored input in place of its own.
 

@@ -1,5 +1,6 @@
 """A backbone under a tuning, from normalised images to features, cut in two where its frozen part ends."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -74,6 +75,33 @@ class Encoder(nn.Module):
         if not (stored or self._updates or self.tuning.prompted):
             return self.backbone(x)
         return self._fast(x if stored else self.frozen(x)) if self.plain else self._general(x, stored)
+
+    def with_middle(self, images: Tensor, middle: Sequence[int]) -> list[Tensor]:
+        """The features, and the mean output of each of these frozen blocks, which count from 1."""
+        if not self.plain:
+            blocks = list(any_model.blocks_of(self.backbone).values())
+            with any_model.pooled([blocks[number - 1] for number in middle]) as means:
+                return [self(images), *means]
+        x, done, means = plain_vit.tokens(self.backbone, images, 0), 0, []
+        for number in middle:
+            x, done = plain_vit.through(self.backbone, x, done, number), number
+            means.append(x.mean(dim=1))
+        if self.tuning.name == "head":
+            return [plain_vit.features(self.backbone, x, done), *means]
+        return [self._fast(plain_vit.through(self.backbone, x, done, self.first)), *means]
+
+    @torch.no_grad()
+    def middle_widths(self, middle: Sequence[int]) -> list[int] | None:
+        """The width of each of these blocks' mean output, or None if an image has no such thing."""
+        backbone: Any = self.backbone
+        if self.plain:
+            return [backbone.embed_dim] * len(middle) if max(middle) < len(backbone.blocks) else None
+        try:
+            _, *means = self.with_middle(any_model.blank_images(backbone), middle)
+        except _MISFITS:
+            return None
+        whole = len(means) == len(middle) and all(len(mean) == 1 for mean in means)
+        return [mean.shape[1] for mean in means] if whole else None
 
     @torch.no_grad()
     def require_cut(self) -> None:

@@ -54,8 +54,12 @@ def _has_only_known_parts(module: nn.Module, kind: type) -> bool:
 
 def tokens(vit: Any, images: Tensor, blocks: int) -> Tensor:
     """The tokens after so many blocks, shape (batch, tokens, width)."""
-    x = vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
-    for block in list(vit.blocks)[:blocks]:
+    return through(vit, vit.norm_pre(vit._pos_embed(vit.patch_embed(images))), 0, blocks)
+
+
+def through(vit: Any, x: Tensor, done: int, blocks: int) -> Tensor:
+    """The tokens after so many frozen `blocks`, from those after the first `done`."""
+    for block in list(vit.blocks)[done:blocks]:
         x = _block(block, x, None, None, last=False)
     return x
 
