@@ -23,6 +23,8 @@ defaults:
   - override hydra/job_logging: stdout
   - override hydra/hydra_logging: default
 
+# Or all_domains, which holds nothing out and gives a final model.
+protocol: held_out
 test_domain: null
 val_domain: null
 leave_one_out: false
@@ -53,12 +55,14 @@ hydra:
 
       Tunes prompts on the source domains, plays billiards from there, and scores the held-out domain.
       With -m, each domain is held out in turn, and KEY=A,B,C runs every value.
+      protocol=all_domains holds nothing out, and gives a final model for `carom export`.
       sweep=NAME runs a named grid, and --dry-run lists the jobs without running them.
       Running the same command again resumes it.
 
         carom train experiment=smoke
         carom train dataset=pacs data_dir=DIR arch=dinov2_s experiment=cpu -m
         carom train dataset=folder dataset.root=DIR experiment=laptop -m
+        carom train dataset=folder dataset.root=DIR experiment=laptop protocol=all_domains
         carom train dataset=office_home arch=vit_l14 K=5,10,20 -m
         carom train sweep=paper --dry-run
 

@@ -15,4 +15,5 @@ def findings(folder):
         for path in (folder / "selected").glob("*.safetensors")
         for name, tensor in load_file(path).items()
     }
-    return result, (folder / "metrics.csv").read_text(), (folder / "confusion.csv").read_text(), selected
+    confusion = (folder / "confusion.csv").read_text() if result["test_domain"] else None
+    return result, (folder / "metrics.csv").read_text(), confusion, selected

@@ -27,6 +27,7 @@ from carom.models.classifier import Classifier, fresh_classifier
 from carom.models.heads import text_head
 from carom.records import metrics
 from carom.records.origin import same_data
+from carom.records.selection import ALL_DOMAINS
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +102,7 @@ def logger_labels(settings: RunSettings) -> Labels:
         settings.folder.path,
         group,
         "analysis" if settings.analysis else "train",
-        f"{group}-{settings.test_domain}-{settings.folder.path.name}",
+        f"{group}-{settings.test_domain or ALL_DOMAINS}-{settings.folder.path.name}",
         settings.identity() | {"uses_target": "labels" if settings.analysis else "none"},
     )
 

@@ -37,9 +37,13 @@ def prepare_run(config: DictConfig) -> Prepared[RunSettings] | None:
     require_members(settings)
     if not _made_ready(config, settings, datasets, shared=settings.analysis is None):
         return None
-    why = " (its last domain; choose another with test_domain=, or each in turn with -m)"
-    held_out = " and ".join(filter(None, (settings.test_domain, settings.val_domain)))
-    log.info(f"Holding out {held_out} of {settings.source.name}{why if config.test_domain is None else ''}.")
+    if held_out := " and ".join(filter(None, (settings.test_domain, settings.val_domain))):
+        why = " (its last domain; choose another with test_domain=, or each in turn with -m)"
+        log.info(
+            f"Holding out {held_out} of {settings.source.name}{why if config.test_domain is None else ''}."
+        )
+    else:
+        log.info(f"Training on every domain of {settings.source.name}, and holding out none.")
     log.info(f"{'Analysis' if settings.analysis else 'Run'} folder: {settings.folder.path}")
     return Prepared(settings, _config_text(config, settings))
 

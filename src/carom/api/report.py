@@ -68,14 +68,18 @@ def report(
     """
     form = form or _format_of(output)
     found = collect(folders)
-    grouped = sections(found.runs, list(dict.fromkeys(by)))
+    # Each final model has a row anyway.
+    by = [] if found.final_models and not found.runs else list(dict.fromkeys(by))
+    grouped = sections(found.runs, by)
     problems = [*found.problems, *(gap for section in grouped for gap in gaps(section))]
     if form == "domainbed":
         return ReportResult(problems, folders=_write_domainbed(grouped, output))
     if form == "figures":
         return ReportResult(problems, figures=_write_figures(found, output))
     shown = [rule for rule in RULES if rule in (rules or RULES)]
-    content = Report(grouped, problems, shown, domainbed_error, found.measurements, found.transfers)
+    content = Report(
+        grouped, problems, shown, domainbed_error, found.measurements, found.transfers, found.final_models
+    )
     # Imported by name, since HTML loads matplotlib.
     text = import_module(f"carom.report.formats.{form}").render(content)
     if output is not None:
@@ -111,7 +115,8 @@ def _write_domainbed(grouped: Sequence[Section], output: Path | None) -> list[Do
     """Writes the runs in DomainBed's format, with a folder for each backbone and copy of a dataset."""
     if not grouped:
         raise InputError(
-            "These folders hold no finished run of `carom train`, and DomainBed's format has no other."
+            "These folders hold no finished run of `carom train` with a held-out domain, and DomainBed's "
+            "format has no other."
         )
     if output is None or (output.exists() and (not output.is_dir() or any(output.iterdir()))):
         raise InputError("--format domainbed needs --output with a new or empty folder.")

@@ -120,7 +120,7 @@ def _work(settings: RunSettings, splits: RunSplits | None, device: torch.device,
 
 
 def _train(settings: RunSettings, model: Classifier, data: DomainDataModule, tracker: Tracker) -> Result:
-    """Tunes the model, plays the billiard if asked, and scores the target. Runs on every rank."""
+    """Tunes the model, plays the billiard if asked, and scores any target. Runs on every rank."""
     folder, flat, runtime = settings.folder, FlatModel(model), data.runtime
     weights = "RANDOM weights" if settings.weights is None else "pretrained"
     where = (
@@ -147,7 +147,7 @@ def _train(settings: RunSettings, model: Classifier, data: DomainDataModule, tra
             made = f"{len(billiard.trajectory)} of {settings.billiard.bounces}"
             log.warning(f"The billiard ended early, at {made} bounces: {ending}.")
         # A checkpoint may hold θ₀ from before it was scored.
-        billiard.scoreboard.candidates[0].target_in_accuracy = tuned_accuracy["source_val"]
+        billiard.scoreboard.candidates[0].target_in_accuracy = tuned_accuracy.get("source_val")
 
     clock, last = time.perf_counter(), billiard or tuned
     final = billiard.with_middles() if billiard and settings.middles else last.scoreboard

@@ -23,6 +23,8 @@ def train(
 ) -> Any:
     """Tunes a model on the source domains and scores the held-out one. A stopped run resumes.
 
+    With `protocol="all_domains"` every domain is a source, which gives a final model to export.
+
     Args:
         multirun: As `-m`: holds out each domain in turn, and runs every value of each list.
         config_dir: As `--config-dir`: a folder with further configs, such as `method/mine.yaml`.

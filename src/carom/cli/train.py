@@ -31,4 +31,5 @@ def train(config: DictConfig) -> Result | None:
 def conclude(results: Sequence[Result]) -> None:
     """Prints the tables that end a sweep."""
     print(f"\n{summarise(results)}")
-    print("`carom report OUTPUT_DIR` chooses among settings, and averages over seeds.")
+    if any(result.test_domain is not None for result in results):
+        print("`carom report OUTPUT_DIR` chooses among settings, and averages over seeds.")

@@ -44,7 +44,7 @@ _LIST_KEYS = ("dataset.domains", "trainer.devices", "method.of", "template", "ar
 # Keys that only some of a sweep's methods, tunings and optimizers have.
 OPTIONAL_KEYS = ("method.", "warmup.", "tuning.", "optimizer.")
 # The first release lacked these, so its commands could add them with a +, which Hydra now refuses.
-_ADDED_LATER = ("weight_decay", "optimizer", "scheduler")
+_ADDED_LATER = ("weight_decay", "optimizer", "scheduler", "protocol")
 
 
 def text_override(key: str, text: str) -> str:

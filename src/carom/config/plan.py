@@ -8,12 +8,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from carom.billiard.analysis.settings import AnalysisConfig, AnalysisSettings
 from carom.billiard.settings import BilliardSettings
-from carom.checks import Flag, check
+from carom.checks import Flag, check, check_choice
 from carom.config.compose import build, plain
 from carom.config.datasets import Datasets
 from carom.config.methods import RELEASED_BILLIARDS, NamedMethod, build_method, plays_billiards
 from carom.config.models import architecture_of, tuning_for
 from carom.config.settings import RunSettings
+from carom.data.source import DataSource
 from carom.engine.settings import (
     Hardware,
     LoggerSettings,
@@ -30,6 +31,7 @@ from carom.models.settings import Architecture
 from carom.records.folder import RunFolder
 from carom.records.measurement import ANALYSIS
 from carom.records.members import find_members
+from carom.records.selection import ALL_DOMAINS, HELD_OUT
 
 
 def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSettings:
@@ -37,6 +39,7 @@ def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSetting
     # Checked whatever the method, so that a bad value is never passed over in silence.
     billiard = BilliardSettings(**{key: plain(config, key) for key in BilliardSettings.__annotations__})
     schedule = Schedule(**{key: plain(config, key) for key in Schedule.__annotations__})
+    holds_out = _holds_out(config)
     arch = architecture_of(config)
     common = common_settings(config)
     method = plain(config, "method")
@@ -49,13 +52,11 @@ def plan_run(config: DictConfig, datasets: Datasets | None = None) -> RunSetting
     tuning = tuning_for(config, arch, text_head=isinstance(tuner.rule, TrainingFree) and tuner.rule.text_head)
 
     source = (datasets or Datasets()).checked(config)
-    asked, val = config.test_domain, config.val_domain
-    val_domain = None if val is None else source.resolve_domain(str(val))
-    last = [name for name in source.domain_names() if name != val_domain][-1]
+    test_domain, val_domain = _held_out(config, source) if holds_out else (None, None)
     fetch_text = tuning.template and _locates(config, arch)
     settings = RunSettings(
         source=source,
-        test_domain=last if asked is None else source.resolve_domain(str(asked)),
+        test_domain=test_domain,
         val_domain=val_domain,
         leave_one_out=config.leave_one_out,
         arch=arch,
@@ -109,13 +110,43 @@ def with_members(settings: RunSettings) -> RunSettings:
 
 def require_members(settings: RunSettings) -> None:
     if (names := settings.builds_on) and len(settings.members) < 2:
+        split = (
+            f"holding out {settings.test_domain}" if settings.test_domain else f"under protocol={ALL_DOMAINS}"
+        )
         raise InputError(
             f"{type(settings.tuner.rule).__name__} needs two or more finished runs of {' or '.join(names)} "
-            f"in {settings.output_dir} with this dataset, backbone, tuning and seed, holding out "
-            f"{settings.test_domain}. There are {len(settings.members)}. Make them first, as with "
+            f"in {settings.output_dir} with this dataset, backbone, tuning and seed, "
+            f"{split}. There are {len(settings.members)}. Make them first, as with "
             f"method={names[0]},{settings.method} lr=0.001,0.002 -m, or name other methods with "
             "'method.of=[erm,sam]'."
         )
+
+
+def _holds_out(config: DictConfig) -> bool:
+    """Whether the protocol holds out a domain. If not, it refuses whatever needs one."""
+    # A config.yaml that an earlier release stored has no such key.
+    check_choice("protocol", protocol := config.get("protocol", HELD_OUT), (HELD_OUT, ALL_DOMAINS))
+    if protocol == HELD_OUT:
+        return True
+    if ANALYSIS in config:
+        raise InputError(
+            f"An analysis measures a held-out domain, and protocol={ALL_DOMAINS} has none. Leave it out."
+        )
+    for key, unset in (("test_domain", None), ("val_domain", None), ("leave_one_out", False)):
+        if config[key] is not unset:
+            raise InputError(
+                f"protocol={ALL_DOMAINS} trains on every domain, and {key} holds one out. Drop one of the "
+                "two. To train on some domains only, pass 'dataset.domains=[A,B]'."
+            )
+    return False
+
+
+def _held_out(config: DictConfig, source: DataSource) -> tuple[str, str | None]:
+    """The target, by default the last domain, and any second held-out domain."""
+    asked, val = config.test_domain, config.val_domain
+    val_domain = None if val is None else source.resolve_domain(str(val))
+    last = [name for name in source.domain_names() if name != val_domain][-1]
+    return last if asked is None else source.resolve_domain(str(asked)), val_domain
 
 
 def _logger(section: dict[str, Any]) -> LoggerSettings:

@@ -16,18 +16,20 @@ from carom.methods.training_free import TrainingFree
 from carom.records.folder import RunFolder
 from carom.records.measurement import file_name
 from carom.records.members import Member
+from carom.records.selection import ALL_DOMAINS
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(JobSettings):
     """A run. `tuner` is its method or, when there is a `billiard`, the warm-up. `members` are the finished
     runs that the method builds on. With `middles`, each chord's middle is a candidate too.
+    Without a `test_domain`, every domain is a source.
 
     With an `analysis`, this is an analysis of that billiard, in a folder of its own.
     """
 
     source: DataSource
-    test_domain: str
+    test_domain: str | None
     val_domain: str | None
     leave_one_out: Flag
     text_weights: Path | None
@@ -50,14 +52,15 @@ class RunSettings(JobSettings):
                 f"{self.tuner.name} changes the images' pixels, and with views a model sees only stored "
                 "features. Pass views=null."
             )
-        if self.val_domain == self.test_domain:
+        if self.val_domain is not None and self.val_domain == self.test_domain:
             raise InputError(f"val_domain and test_domain are both {self.test_domain}. Name another.")
         if self.scores_every_candidate and len(self.source.domain_names()) < 3:
             raise InputError(
                 f"val_domain and leave_one_out hold out two domains, and {self.source.name} has no third to "
                 "train on."
             )
-        sources = len(self.source.domain_names()) - (2 if self.scores_every_candidate else 1)
+        held_out = 2 if self.scores_every_candidate else 0 if self.test_domain is None else 1
+        sources = len(self.source.domain_names()) - held_out
         if sources < (least := getattr(self.tuner.rule, "least_domains", 1)):
             raise InputError(
                 f"{self.tuner.name} needs at least {least} source domains, and {self.source.name} leaves "
@@ -123,6 +126,8 @@ class RunSettings(JobSettings):
             if self.arch.text_hub:
                 # Set where the text tower followed from arch.model. A preset's own once stood in for it.
                 identity["text_model"] = self.arch.text_model
+        if self.test_domain is None:
+            identity["protocol"] = ALL_DOMAINS
         if self.val_domain is not None:
             identity["val_domain"] = self.val_domain
         elif self.leave_one_out:

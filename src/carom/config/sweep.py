@@ -132,6 +132,9 @@ def _with_own_keys(points: list[list[str]], compose: Compose) -> list[list[str]]
 
 def _hold_out_each(point: list[str], config: DictConfig, datasets: Datasets) -> Iterator[Job]:
     settings = plan_run(config, datasets)
+    if settings.test_domain is None:
+        yield Job(point, settings)
+        return
     names = settings.source.domain_names()
     rest = [override for override in point if not override.startswith(("test_domain=", "val_domain="))]
     targets = [name for name in names if name != settings.val_domain]

@@ -18,7 +18,7 @@ _COMMON = """
 """
 # A section with a * refuses its own wrong keys.
 _RUN = """
-    dataset.* test_domain val_domain leave_one_out head_init template warmup.* analysis.* method.name
+    dataset.* protocol test_domain val_domain leave_one_out head_init template warmup.* analysis.* method.name
     method.middles steps eval_every eval_images weight_decay optimizer.name optimizer.momentum scheduler.name
     scheduler.warmup K delta_loss h bounces sample_size search hvp epsilon
 """

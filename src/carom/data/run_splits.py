@@ -18,7 +18,7 @@ class RunSplits:
     def __init__(
         self,
         source: DataSource,
-        test_domain: str,
+        test_domain: str | None,
         val_domain: str | None,
         seed: int,
         max_images: int | None,
@@ -45,11 +45,11 @@ class RunSplits:
         """The images that the run reads, each set with its number of views. Only training takes several."""
         parts = self.partition
         scored = [(part.domain, out, 1) for part, out in self.selected_on]
-        held_out = [(part.domain, part.in_split, 1) for part in filter(None, (parts.target, parts.val))]
+        held_out = [(part.domain, part.in_split, 1) for part in parts.held_out]
         return [*((part.domain, part.in_split, training_views) for part in parts.sources), *scored, *held_out]
 
     def notes(self) -> list[str]:
-        return [*self.catalog.notes, *self.findings.notes(self.test_domain)]
+        return [*self.catalog.notes, *self.findings.notes(self.test_domain or "")]
 
     def summary(self) -> dict[str, Any]:
         """The `data` of result.json."""

@@ -76,18 +76,22 @@ class SplitDomain:
 
 @dataclass(frozen=True)
 class Partition:
-    """A run's domains: its sources, its target, and perhaps `val`, a second held-out domain.
+    """A run's domains: its sources, its target if it has one, and perhaps `val`, a second held-out domain.
 
     Nothing drawn from a source depends on the target or on `val`.
     """
 
     sources: tuple[SplitDomain, ...]
-    target: SplitDomain
+    target: SplitDomain | None
     val: SplitDomain | None = None
 
     @property
+    def held_out(self) -> list[SplitDomain]:
+        return [part for part in (self.target, self.val) if part is not None]
+
+    @property
     def domains(self) -> list[SplitDomain]:
-        return sorted(filter(None, (*self.sources, self.target, self.val)), key=lambda part: part.index)
+        return sorted((*self.sources, *self.held_out), key=lambda part: part.index)
 
     def without(self, skipped: Mapping[str, Collection[int]]) -> "Partition":
         """Drops images after the split, so that no other image changes sides."""
@@ -95,7 +99,9 @@ class Partition:
         def cut(part: SplitDomain) -> SplitDomain:
             return part.without(skipped[part.domain.name])
 
-        return Partition(tuple(map(cut, self.sources)), cut(self.target), self.val and cut(self.val))
+        return Partition(
+            tuple(map(cut, self.sources)), *(part and cut(part) for part in (self.target, self.val))
+        )
 
     def fixed_sample(self, size: int) -> list[tuple[SplitDomain, Indices]]:
         """The images behind ℓ: equal shares of the sources' in splits, as far as each can fill its share."""
@@ -107,12 +113,16 @@ class Partition:
 
 
 def partition(
-    catalog: Catalog, test_domain: str, seed: int, max_images: int | None, val_domain: str | None = None
+    catalog: Catalog,
+    test_domain: str | None,
+    seed: int,
+    max_images: int | None,
+    val_domain: str | None = None,
 ) -> Partition:
     """DomainBed's splits, each cut to `max_images` afterwards so that no image changes sides."""
     parts = {}
     for index, domain in enumerate(catalog.domains):
         in_split, out_split = domainbed_split(len(domain), seed, index)
         parts[domain.name] = SplitDomain(domain, index, seed, in_split[:max_images], out_split[:max_images])
-    target, val = parts.pop(test_domain), None if val_domain is None else parts.pop(val_domain)
+    target, val = (None if name is None else parts.pop(name) for name in (test_domain, val_domain))
     return Partition(tuple(parts.values()), target, val)

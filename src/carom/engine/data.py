@@ -16,7 +16,7 @@ from carom.data.run_splits import RunSplits
 from carom.data.splits import Draw, Indices, SplitDomain
 from carom.engine.devices import Runtime
 from carom.engine.frozen import FrozenWork
-from carom.records.selection import RULES, Candidate, select
+from carom.records.selection import Candidate, rules_of, select
 
 # The billiard reads its sample on every pass, so up to this many bytes of it stay in memory.
 _PIXELS_KEPT = 2 * 2**30
@@ -54,8 +54,6 @@ class DomainDataModule(DataModule):
     Fixed batches are read from `source`, and a sample of up to `most_kept` images stays in memory.
     """
 
-    rules = RULES
-
     def __init__(
         self,
         splits: RunSplits,
@@ -69,12 +67,11 @@ class DomainDataModule(DataModule):
         self._source, self._loading, self._most_kept = source, loading, most_kept
         self._batch_size = runtime.batcher.samples
         parts = splits.partition
-        self.domains = len(parts.sources)
+        self.domains, self.rules = len(parts.sources), rules_of(splits.test_domain)
 
         self.sample = self._fixed(splits.sampled, sum(len(own) for _, own in splits.sampled) <= most_kept)
         self.out_splits = {part.domain.name: self._fixed([(part, out)]) for part, out in splits.selected_on}
-        held_out = filter(None, (parts.target, parts.val))
-        self.held_out_in = {part.domain.name: self._fixed([(part, part.in_split)]) for part in held_out}
+        self.held_out_in = {part.domain.name: self._fixed([(part, part.in_split)]) for part in parts.held_out}
         self.source_splits = {
             name: out for name, out in self.out_splits.items() if name not in self.held_out_in
         }
@@ -85,6 +82,7 @@ class DomainDataModule(DataModule):
     def target_sample(self, count: int | None, batch_size: int | None = None) -> FixedBatches:
         """The target's in split in random order, for analysis alone. With `batch_size`, none is kept."""
         target = self.splits.partition.target
+        assert target is not None
         indices = target.random(Draw.ANALYSIS).permutation(target.in_split)[:count]
         keep = batch_size is None and len(indices) <= self._most_kept
         size = batch_size or self._batch_size

@@ -111,9 +111,9 @@ class Scoreboard:
         return self._predictions[place]
 
     def score_on_target(self) -> dict[str, float]:
-        """Each rule's accuracy on the target's in split, which no choice depends on."""
+        """Each rule's accuracy on the target's in split, which no choice depends on. Empty without one."""
         accuracy = {}
-        for rule in self.data.rules:
+        for rule in self.data.rules if self.data.held_out_in else ():
             self.target_predictions(rule)
             found = self.choice(rule)[0].target_in_accuracy
             assert found is not None

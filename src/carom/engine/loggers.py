@@ -38,6 +38,9 @@ class Tracker:
             return
         for name in ("target_accuracy", "warmup_accuracy", "cost"):
             log_summary(self.logger, name, getattr(result, name) or {})
+        if result.test_domain is None:
+            log_summary(self.logger, "in_domain_accuracy", {"source_val": result.source_accuracy})
+            return
         place, warmup = [getattr(result, name) for name in _RESULT_COLUMNS], result.warmup_accuracy or {}
         rows = [[*place, rule, value, warmup.get(rule)] for rule, value in result.target_accuracy.items()]
         log_table(

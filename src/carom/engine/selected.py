@@ -26,9 +26,9 @@ from carom.records.selection import RULES, trained_on
 def save_selected(
     scoreboard: Scoreboard, splits: RunSplits, folder: RunFolder, identity: dict[str, Any]
 ) -> None:
-    """Writes selected/RULE.safetensors and confusion.csv. `identity` is the run's hashed settings."""
+    """Writes selected/RULE.safetensors and any target's confusion.csv. `identity` is the run's settings."""
     fingerprints = {name: fingerprint_images(found.digests) for name, found in splits.findings.scans.items()}
-    for rule in RULES:
+    for rule in scoreboard.data.rules:
         candidate, point = scoreboard.choice(rule)
         tensors = {name: piece.cpu().clone() for name, piece in scoreboard.model.split(point).items()}
         seen = trained_on(rule, fingerprints, splits.test_domain, splits.val_domain)
@@ -43,6 +43,8 @@ def save_selected(
             "trained_on": json.dumps({name: fingerprints[name] for name in seen}),
         }
         write_bytes(folder.selected(rule), safetensors.torch.save(tensors, metadata))
+    if splits.test_domain is None:
+        return
     labels, classes = scoreboard.data.held_out_in[splits.test_domain].labels, splits.catalog.classes
     count = partial(multiclass_confusion_matrix, target=torch.tensor(labels), num_classes=len(classes))
     matrices = {rule: count(scoreboard.target_predictions(rule)).tolist() for rule in RULES}
@@ -85,6 +87,11 @@ def saved_point(path: Path, model: FlatModel, splits: RunSplits, identity: dict[
         made["test_domain"],
         made.get("val_domain"),
     ):
+        if made["test_domain"] is None:
+            raise InputError(
+                f"{path} was trained on every domain, so {target} is no target for it. Give a model that "
+                "held it out."
+            )
         raise InputError(
             f"{path} held out {made['test_domain']} and was trained on {target}, which is therefore no "
             f"target for it. Pass test_domain={made['test_domain']}."

@@ -12,12 +12,15 @@ from carom.records import origin
 from carom.records.files import read_json, write_json
 from carom.records.identity import digest, key_of
 from carom.records.locks import locked
+from carom.records.result import FORMAT as RESULT_FORMAT
 from carom.records.result import read_result
 
 DATA_FORMAT = 1
 FAILURE_FORMAT = 1
 # In an output_dir.
 FIGURES = "figures"
+# In place of a held-out domain. No domain can have this folder, since `path_part` leaves no dot.
+_NO_TARGET = "all.domains"
 
 View = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -29,8 +32,9 @@ class RunFolder:
     @classmethod
     def of(cls, root: Path, settings: dict[str, Any]) -> "RunFolder":
         """The folder root/dataset/arch/method/test_domain/seed-hash, which equal settings share."""
-        names = (path_part(settings[key]) for key in ("dataset", "arch", "method", "test_domain"))
-        return cls(root.joinpath(*names, f"seed{settings['seed']}-{digest(settings)}"))
+        names = (path_part(settings[key]) for key in ("dataset", "arch", "method"))
+        target = _NO_TARGET if settings["test_domain"] is None else path_part(settings["test_domain"])
+        return cls(root.joinpath(*names, target, f"seed{settings['seed']}-{digest(settings)}"))
 
     @property
     def config(self) -> Path:
@@ -154,7 +158,7 @@ class RunFolder:
         # Results and measurements describe their data too.
         for path in (self._origin, self.result, *sorted(self.path.glob("*-*.json"))):
             with suppress(InputError, OSError):
-                content = read_json(path, DATA_FORMAT)
+                content = read_json(path, RESULT_FORMAT if path == self.result else DATA_FORMAT)
                 if "fingerprint" in (described := content.get("data", content)):
                     return {key: described[key] for key in origin.KEYS if key in described}
         return None

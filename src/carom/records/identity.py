@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 # They tell apart the runs of one setting. leave_one_out only scores more candidates.
-_PLACE = ("seed", "test_domain", "val_domain", "leave_one_out")
+_PLACE = ("seed", "protocol", "test_domain", "val_domain", "leave_one_out")
 _START = (
     "dataset",
     "arch",

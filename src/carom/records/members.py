@@ -16,11 +16,6 @@ class Member(NamedTuple):
     def setting(self) -> str:
         return digest(setting_of(self.result.settings))
 
-    @property
-    def source_accuracy(self) -> float:
-        held_out = self.result.test_domain, self.result.val_domain
-        return max(candidate.source_accuracy(*held_out) for candidate in self.result.candidates)
-
 
 def find_members(folder: RunFolder, settings: dict[str, Any], methods: Collection[str]) -> tuple[Member, ...]:
     """One run for each setting of the methods that shares this run's start. The best on validation first."""
@@ -32,4 +27,4 @@ def find_members(folder: RunFolder, settings: dict[str, Any], methods: Collectio
         and run.result.uses_target == "none"
         and start_of(run.result.settings) == start_of(settings)
     }
-    return tuple(sorted(members.values(), key=lambda member: (-member.source_accuracy, member.setting)))
+    return tuple(sorted(members.values(), key=lambda run: (-run.result.source_accuracy, run.setting)))

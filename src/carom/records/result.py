@@ -10,17 +10,21 @@ from carom.errors import InputError
 from carom.records.files import read_json, write_json
 from carom.records.selection import Candidate
 
-FORMAT = 1
+# Only a run without a target is written as 2, since a reader of 1 would look for its target accuracy.
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Result:
-    """A finished run. `folder` is where it was read from, and is not stored."""
+    """A finished run. `folder` is where it was read from, and is not stored.
+
+    Under `protocol=all_domains`, `test_domain` is None and `target_accuracy` is empty.
+    """
 
     dataset: str
     arch: str
     method: str
-    test_domain: str
+    test_domain: str | None
     seed: int
     warmup: str | None
     val_domain: str | None
@@ -36,6 +40,11 @@ class Result:
     versions: dict[str, str]
     averaging: dict[str, Any] = field(default_factory=dict)
     folder: Path | None = field(default=None, compare=False)
+
+    @property
+    def source_accuracy(self) -> float:
+        """The in-domain accuracy of `source_val`'s choice: the mean over the sources' out splits."""
+        return max(each.source_accuracy(self.test_domain, self.val_domain) for each in self.candidates)
 
     def __repr__(self) -> str:
         shown = ("dataset", "arch", "method", "test_domain", "seed", "target_accuracy")
@@ -56,7 +65,7 @@ def versions() -> dict[str, str]:
 def write_result(path: Path, result: Result) -> None:
     content = asdict(result)
     del content["folder"]
-    write_json(path, {"format": FORMAT, **content})
+    write_json(path, {"format": FORMAT if result.test_domain is None else 1, **content})
 
 
 def read_result(path: Path) -> Result:

@@ -13,20 +13,25 @@ from carom.records.files import read_json
 from carom.records.folder import FAILURE_FORMAT, RunFolder
 from carom.records.identity import key_of
 from carom.records.measurement import FILE_NAME, Measurement, read_measurement
-from carom.records.result import read_result
-from carom.records.selection import RULES, select
+from carom.records.result import Result, read_result
+from carom.records.selection import ALL_DOMAINS, RULES, select
 from carom.records.transfer import Transfer, TransferFolder, read_transfer
 from carom.report import domainbed
 from carom.report.analysis.section import analysis_blocks
+from carom.report.final_models import final_model_blocks
 from carom.report.runs import Run, from_result
 from carom.report.transfer.section import transfer_blocks
 
 
 @dataclass
 class Collection:
-    """The records found under some folders, and a line for each that could not be used."""
+    """The records found under some folders, and a line for each that could not be used.
+
+    `runs` held out a domain, and `final_models` trained on all.
+    """
 
     runs: list[Run] = field(default_factory=list)
+    final_models: list[Result] = field(default_factory=list)
     measurements: list[Measurement] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -41,7 +46,7 @@ def collect(roots: Sequence[Path]) -> Collection:
         for folder, names in _folders(root, seen, found):
             with _recording_errors(folder, found):
                 _read(folder, names, found)
-    if not (found.runs or found.measurements or found.transfers or found.problems):
+    if not (found.runs or found.final_models or found.measurements or found.transfers or found.problems):
         raise InputError(
             f"There are no runs under {', '.join(map(str, roots))}. Give a sweep's output_dir, or a "
             "DomainBed sweep's folder."
@@ -89,7 +94,7 @@ def _read(folder: Path, names: list[str], found: Collection) -> None:
             absent = [job.path for job in plans.read_plan(plan) if not job.path.exists()]
             found.problems += [f"Not started: {path}, of the plan {plan.name}" for path in absent]
     elif run.result.name in names:
-        found.runs.append(_checked(from_result(folder, read_result(run.result))))
+        _add_result(read_result(run.result), folder, found)
     elif (record := TransferFolder(folder).result).name in names:
         _add_transfer(read_transfer(record), folder, found)
     elif run.failure.name in names:
@@ -104,6 +109,17 @@ def _read(folder: Path, names: list[str], found: Collection) -> None:
             found.problems.append(outcome)
         else:
             found.runs.append(_checked(outcome))
+
+
+def _add_result(result: Result, folder: Path, found: Collection) -> None:
+    if result.settings.get("protocol") != ALL_DOMAINS:
+        found.runs.append(_checked(from_result(folder, result)))
+        return
+    if not 0 <= result.source_accuracy <= 1:
+        raise ValueError("an accuracy is no fraction")
+    # Raises now what would otherwise stop the whole report.
+    list(final_model_blocks([result]))
+    found.final_models.append(result)
 
 
 def _checked(run: Run) -> Run:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from carom.data.names import counted
 from carom.records.measurement import Measurement
+from carom.records.result import Result
 from carom.records.transfer import Transfer
 from carom.report.analysis.section import analysis_blocks
 from carom.report.choose import RULES
 from carom.report.document import Block, Bullets, Chart, Heading, Paragraph, Table
+from carom.report.final_models import final_model_blocks
 from carom.report.gaps import setting_name
 from carom.report.grouping import Dataset, Section
 from carom.report.scores import NONE, Estimate, Scores, costs, duration, mean_of, percent, scores
@@ -27,6 +29,7 @@ class Report:
     domainbed_error: bool
     measurements: Sequence[Measurement] = ()
     transfers: Sequence[Transfer] = ()
+    final_models: Sequence[Result] = ()
 
 
 def compose(report: Report) -> list[Block]:
@@ -46,6 +49,8 @@ def compose(report: Report) -> list[Block]:
         blocks = [Heading(1, "Subspaces and held-out domains")]
     elif report.transfers and not runs:
         blocks = [Heading(1, "Accuracy after prompt transfer")]
+    elif report.final_models and not runs:
+        blocks = [Heading(1, "Final models")]
     if report.problems:
         blocks.append(
             Paragraph(
@@ -54,6 +59,7 @@ def compose(report: Report) -> list[Block]:
         )
     for section in report.sections:
         blocks += _section(section, report)
+    blocks += final_model_blocks(report.final_models)
     blocks += transfer_blocks(report.transfers, report.domainbed_error)
     blocks += analysis_blocks(report.measurements)
     if report.problems:

@@ -51,7 +51,9 @@ class Run:
 
 
 def from_result(path: Path, result: Result) -> Run:
-    """Converts one of carom's stored results to a `Run`."""
+    """Converts one of carom's stored results to a `Run`, which has a held-out domain."""
+    if result.test_domain is None:
+        raise ValueError("no held-out domain")
     settings = setting_of(result.settings)
     backbone = {key: value for key, value in settings.items() if key.partition(".")[0] == "arch"}
     backbone |= {"max_images": settings["max_images"], "uses_target": result.uses_target}
@@ -86,7 +88,7 @@ def caveats_of(result: Result) -> list[str]:
         caveats.append(f"Unreadable images left out: {skipped:,}.")
     if result.averaging.get("found_valley") is False:
         caveats.append(
-            f"SWAD found no valley with {result.test_domain} held out and seed {result.seed}, and kept its "
-            "last segment."
+            f"SWAD found no valley with {result.test_domain or 'no domain'} held out and seed {result.seed}, "
+            "and kept its last segment."
         )
     return caveats

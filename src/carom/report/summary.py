@@ -1,12 +1,14 @@
-"""The table that ends a run or a sweep: a row a held-out domain, and a column a rule and method."""
+"""The tables that end a run or a sweep: by held-out domain, or the in-domain ones of final models."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 from carom.records.result import Result
-from carom.records.selection import RULES
+from carom.records.selection import RULES, select
+from carom.report.formats.terminal import table
 from carom.report.runs import caveats_of
 
 _ALWAYS_SHOWN = ("dataset", "arch", "method", "seed")
@@ -17,11 +19,19 @@ _FOOTNOTE = (
 
 
 def summarise(results: Sequence[Result]) -> str:
-    """Tabulates results, with one table for each set of runs that differ in the held-out domain alone."""
+    """Tabulates results. Those that held nothing out come last, and apart."""
+    held_out = [result for result in results if result.test_domain is not None]
+    final = [result for result in results if result.test_domain is None]
+    parts = [_held_out_tables(held_out)] if held_out else []
+    return "\n\n".join([*parts, *(_in_domain_table(result, final) for result in final)])
+
+
+def _held_out_tables(results: Sequence[Result]) -> str:
+    """One table for each set of runs that differ in the held-out domain alone."""
     single = [result for result in results if result.val_domain is None]
     paired = len(results) - len(single) if single else 0
     results = single or results
-    groups: dict[str, dict[str, Result]] = {}
+    groups: dict[str, dict[str | None, Result]] = {}
     for result in results:
         key = json.dumps([_shared(result), result.data["fingerprint"]], sort_keys=True)
         groups.setdefault(key, {})[result.test_domain] = result
@@ -50,6 +60,30 @@ def _title(result: Result, everything: Sequence[Result]) -> str:
     return " ".join(f"{key}={result.settings[key]}" for key in shown) + random
 
 
+def _methods(result: Result) -> list[str]:
+    return [f"{result.warmup} warm-up", result.method] if result.warmup else [result.method]
+
+
+def _in_domain_table(result: Result, everything: Sequence[Result]) -> str:
+    stages = filter(None, (result.warmup_candidates, result.candidates))
+    chosen = [stage[select("source_val", stage, None)] for stage in stages]
+    rows = [(name, [each.out_accuracy[name] for each in chosen]) for name in result.data["domains"]]
+    if len(rows) > 1:
+        rows.append(("mean", [each.source_accuracy() for each in chosen]))
+    cells = [[name, *(f"{100 * value:.1f}" for value in values)] for name, values in rows]
+    images = sum(domain["selected_on"] for domain in result.data["domains"].values())
+    return "\n".join(
+        [
+            _title(result, everything),
+            f"In-domain validation accuracy (%) on {images:,} images of the out splits, chosen by source_val",
+            table([["trained on", *_methods(result)], *cells]),
+            *caveats_of(result),
+            "Nothing was held out, so this is no estimate for a new site. To get the model:",
+            f"  carom export {shlex.quote(str(result.folder))}",
+        ]
+    )
+
+
 def _accuracies(result: Result) -> list[float]:
     methods = [scores for scores in (result.warmup_accuracy, result.target_accuracy) if scores]
     return [scores[rule] for rule in RULES for scores in methods]
@@ -57,8 +91,8 @@ def _accuracies(result: Result) -> list[float]:
 
 def _table(group: list[Result], everything: Sequence[Result]) -> str:
     first = group[0]
-    methods = [f"{first.warmup} warm-up", first.method] if first.warmup else [first.method]
-    rows = [(result.test_domain, _accuracies(result)) for result in group]
+    methods = _methods(first)
+    rows = [(str(result.test_domain), _accuracies(result)) for result in group]
     if len(rows) > 1:
         domains = len(first.data["domains"])
         label = "mean" if len(rows) == domains else f"mean of {len(rows)} of {domains}"

@@ -7,6 +7,7 @@ from carom.records.csv_files import csv_text
 from carom.records.measurement import ANALYSIS
 from carom.report.analysis.specs import title
 from carom.report.compose import Report
+from carom.report.final_models import final_model_rows
 from carom.report.gaps import setting_name
 from carom.report.runs import Run
 from carom.report.scores import costs, mean_of, scores
@@ -28,6 +29,7 @@ def render(report: Report) -> str:
                 rows += [place | {"quantity": name, "value": value} for name, value in costs(runs).items()]
                 notes = dict.fromkeys(caveat for run in runs for caveat in run.caveats)
                 rows += [place | {"quantity": "caveat", "note": note} for note in notes]
+    rows += final_model_rows(report.final_models)
     rows += transfer_rows(report.transfers, report.domainbed_error)
     for found in report.measurements:
         columns = {"backbone": "arch", "dataset": "dataset", "domain": "test_domain", "seed": "seed"}
