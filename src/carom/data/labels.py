@@ -6,13 +6,18 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher, get_close_matches
 from itertools import permutations
 
 from carom.data.benchmarks import Benchmark
+from carom.data.catalog import Catalog
 from carom.data.names import SPLITS, composed, counts_from_one, some, spelling_key, usual_spellings
+from carom.errors import InputError
 
 # What pandas, R, databases and spreadsheets write into a cell that has no value.
 _NO_VALUE = re.compile(r"NaN|nan|-?inf|NA|<NA>|N/A|n/a|NULL|\\N|#N/A|#[A-Z/0]+[!?]")
+# mug and mugs are this similar, and horse and house are not.
+_ALIKE = 0.85
 
 
 @dataclass(frozen=True)
@@ -91,14 +96,12 @@ def class_faults(labelling: LabelMap, published: Sequence[str], uneven: bool) ->
             "like a missing value. Label those images or remove them. If it is a class, give it another "
             "name with dataset.class_map."
         ]
-    for domain, own in present.items():
-        elsewhere = set().union(*(theirs for other, theirs in present.items() if other != domain))
-        if elsewhere and not own & elsewhere:
-            return [
-                f"The domain {domain!r} shares no class with the others: it has {some(sorted(own))}, and "
-                f"they have {some(sorted(elsewhere))}. {_remedy(min(own), min(elsewhere))} If it is not a "
-                "domain, name those that are with dataset.domains=[A,B]."
-            ]
+    if isolated := _isolated(present):
+        fault, own, elsewhere = isolated
+        return [
+            f"{fault} {_remedy(min(own), min(elsewhere))} If it is not a domain, name those that are with "
+            "dataset.domains=[A,B]."
+        ]
     if uneven or not (rivals := _rivals(present, set(published))):
         return []
     for (domain, own), (other, theirs) in permutations(present.items(), 2):
@@ -118,6 +121,105 @@ def class_faults(labelling: LabelMap, published: Sequence[str], uneven: bool) ->
         f"The domains' class names do not match. These stand in some domains only:{listing}\n"
         f"{_remedy(*rivals[0])} If they are different classes, set dataset.uneven_classes=true."
     ]
+
+
+def require_matching_classes(catalog: Catalog, training: bool) -> list[str]:
+    """Refuses classes that cannot be trusted, for the commands that have no config. Returns lesser doubts.
+
+    Unless `training`, the classes are yet to be matched with a model's, which finds most such faults.
+    """
+    classes = catalog.classes
+    present = {domain.name: {classes[label] for label in {*domain.labels}} for domain in catalog.domains}
+    for (domain, own), (other, theirs) in permutations(present.items(), 2):
+        if counts_from_one(own, theirs):
+            raise InputError(
+                f"The domains' class names do not match: {domain} numbers them from 1, and {other} from 0. "
+                f"Renumber {domain}."
+            )
+    if not training:
+        return []
+    if len(classes) < 2:
+        raise InputError(
+            f"The data has one class, {classes[0]!r}, and training needs two or more. It was read as "
+            f"{catalog.found}."
+        )
+    if blank := next(filter(is_missing_value, classes), None):
+        raise InputError(
+            f"The class {blank!r} looks like a missing value. Label those images or remove them. If it is a "
+            "class, give it another name."
+        )
+    if isolated := _isolated(present):
+        raise InputError(
+            f"{isolated[0]} Give each class one name in all domains. If these are classes and not domains, "
+            "move their images out of the subfolders, or list them in a CSV file of path and label."
+        )
+    rivals = list(dict.fromkeys(tuple(sorted(pair)) for pair in _rivals(present, set())))
+    if alike := [f"{one!r} and {other!r}" for one, other in rivals if _look_alike(one, other)]:
+        raise InputError(
+            f"The domains' class names do not match: no domain has both of {some(alike, 3)}. Give each class "
+            "one name. If they are different classes, give them names that differ more."
+        )
+    if suspects := sorted({name for pair in rivals for name in pair}):
+        return [
+            f"These classes stand in some domains only, and are trained as different ones: {some(suspects)}. "
+            "If two of them are one class, give it one name."
+        ]
+    return []
+
+
+def match_classes(found: Sequence[str], known: Sequence[str], numbered: bool = False) -> list[int | None]:
+    """The position of each class among the `known` ones, by its name in any spelling, or None.
+
+    Labels that were given as integers (`numbered`) and name no class are positions themselves.
+    """
+    exact = {name: position for position, name in enumerate(known)}
+    keys = Counter(map(spelling_key, known))
+    loose = {spelling_key(name): exact[name] for name in known if keys[spelling_key(name)] == 1}
+    named = [exact.get(name, loose.get(spelling_key(name))) for name in found]
+    if not numbered or None not in named:
+        return named
+    placed = [int(name) if 0 <= int(name) < len(known) else None for name in found]
+    if all(position is None for position in named):
+        return placed
+    if None not in placed and any(
+        position not in (None, at) for position, at in zip(named, placed, strict=True)
+    ):
+        raise InputError(
+            f"The labels {some(found)} may be names or positions of the model's classes, {some(known)}. Give "
+            "the names, as strings."
+        )
+    return named
+
+
+def unknown_classes(unknown: Sequence[str], known: Sequence[str]) -> str:
+    """Says which classes a model lacks, each with the nearest name that it has, and lists its own."""
+    names = {spelling_key(name): name for name in known}
+    listed = [
+        f"{name!r} (nearest: {names[near[0]]!r})"
+        if (near := get_close_matches(spelling_key(name), names, 1))
+        else repr(name)
+        for name in unknown
+    ]
+    return f"The model has no class named {some(listed)}. Its classes are {some(known, 12)}."
+
+
+def _isolated(present: Mapping[str, set[str]]) -> tuple[str, set[str], set[str]] | None:
+    """Finds a domain that shares no class. Returns that in words, its classes, and those of the others."""
+    for domain, own in present.items():
+        elsewhere = set[str]().union(*(theirs for other, theirs in present.items() if other != domain))
+        if elsewhere and not own & elsewhere:
+            fault = (
+                f"The domain {domain!r} shares no class with the others: it has {some(sorted(own))}, and "
+                f"they have {some(sorted(elsewhere))}."
+            )
+            return fault, own, elsewhere
+    return None
+
+
+def _look_alike(one: str, other: str) -> bool:
+    """Whether two names differ by a slip or a plural. Those with other numbers in them do not."""
+    same_numbers = re.findall(r"\d+", one) == re.findall(r"\d+", other)
+    return same_numbers and SequenceMatcher(None, spelling_key(one), spelling_key(other)).ratio() >= _ALIKE
 
 
 def _key(name: str) -> str:

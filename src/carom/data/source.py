@@ -1,6 +1,7 @@
 """A dataset as its config describes it: where it lies, and what its domains and classes are called."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,11 +10,12 @@ from typing import Annotated
 from carom.checks import Flag, check_fields, one_of
 from carom.data import digits
 from carom.data.assemble import assemble
-from carom.data.benchmarks import BENCHMARKS, Benchmark
+from carom.data.benchmarks import BENCHMARKS, Benchmark, recognise
 from carom.data.cache.folder import Cache
 from carom.data.catalog import Catalog
+from carom.data.home import find_benchmark
 from carom.data.layouts.discover import LAYOUTS, discover, discover_benchmark
-from carom.data.layouts.layout import Layout
+from carom.data.layouts.layout import USE_FIT, Layout
 from carom.data.layouts.walking import contents
 from carom.data.names import some, spelling_key
 from carom.errors import InputError
@@ -162,9 +164,30 @@ class DataSource:
                 )
         if len(chosen) < 2:
             raise InputError(
-                f"A dataset needs at least two domains, and {self.root} has only {some(chosen)}."
+                f"A dataset needs at least two domains, and {self.root} has only {some(chosen)}. {USE_FIT}"
             )
         others = [name for name in layout.domains if spelling_key(name) not in meanings]
         if others and not self.domains:
             layout.notes.append(f"Passed over, as no domains of {self.name}: {some(others)}.")
         return chosen
+
+
+def recognised_source(root: Path, domains: Iterable[str], cache: Cache) -> DataSource | None:
+    """The benchmark at `root`, if it is one.
+
+    It is known by the `domains` found there or, where only its own rules can read it, by its folder's name.
+    """
+
+    def source(name: str) -> DataSource:
+        return DataSource(name, str(root), benchmark=name, cache_dir=str(cache.folder))
+
+    if name := recognise(domains):
+        return source(name)
+    real = root.resolve()
+    for name, benchmark in BENCHMARKS.items():
+        # The folder above may be closed to this user.
+        with suppress(InputError):
+            named = find_benchmark(name, real.parent) == real
+            if named or (benchmark.defined_by_annotations and find_benchmark(name, real) == real):
+                return candidate if (candidate := source(name)).found_domains else None
+    return None

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -31,6 +31,26 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         draft.unlink(missing_ok=True)
+
+
+def require_replaceable(path: Path, kind: str, is_own: Callable[[bytes], object]) -> None:
+    """Refuses an output that cannot be written, or that would replace a file of another `kind`.
+
+    `is_own` judges an existing file by its first 4,096 bytes. Call this before the long work.
+    """
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name.")
+    if path.exists():
+        start = b"not a file"
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(4096)
+        if start and not is_own(start):
+            raise InputError(f"{path} exists and is not {kind}. Choose another name, or move it away.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        cause = "is read-only" if folder.is_dir() else "is not a folder"
+        raise InputError(f"{path} cannot be written, because {folder} {cause}. Choose another place.")
 
 
 def write_bytes(path: Path, content: bytes) -> None:

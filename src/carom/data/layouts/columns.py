@@ -12,6 +12,7 @@ _NAMES = {
     "domain": ("domain", "domainname", "environment", "env"),
 }
 ROLES = tuple(_NAMES)
+_LIKE_DOMAINS = ("site", "location", "camera", "hospital", "center", "centre", "scanner", "source")
 
 
 def find_columns(header: Iterable[str]) -> dict[str, str]:
@@ -19,6 +20,15 @@ def find_columns(header: Iterable[str]) -> dict[str, str]:
     names = {spelling_key(name.strip().lstrip("#").rstrip(":")): name for name in header}
     found = {role: [names[key] for key in keys if key in names] for role, keys in _NAMES.items()}
     return {role: matches[0] for role, matches in found.items() if matches}
+
+
+def domain_hints(table: object, header: Iterable[str]) -> list[str]:
+    """A note, if a table without a domain column has one that may be meant as such."""
+    return [
+        f"{table} is read as one domain. If its column {name.strip()!r} holds the domains, name it domain."
+        for name in header
+        if spelling_key(name).startswith(_LIKE_DOMAINS)
+    ][:1]
 
 
 def cell_text(value: object) -> str:

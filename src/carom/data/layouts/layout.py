@@ -1,5 +1,6 @@
 """What every reader gives: the samples of each domain, in any order, under the names that it found."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,10 +8,16 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
-from carom.data.names import spelling_key, usual_spellings
+from carom.data.names import SPLITS, spelling_key, usual_spellings
 from carom.data.store import Store
 
 MAX_ROWS = 5_000_000
+# For those who bring one domain to a command that holds one out.
+USE_FIT = "To train on one domain, use `carom fit`."
+
+_SPLIT = rf"(?:(?:train|val|test)\d*)+|{'|'.join(sorted(SPLITS))}"
+_SPLIT_AFFIX = rf"(?:{_SPLIT})(?:[\W_]*(?:set|data|images|split))?"
+_SPLIT_NAME = re.compile(rf"^{_SPLIT_AFFIX}(?:[\W_]+|$)|[\W_]+{_SPLIT_AFFIX}$", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -42,6 +49,11 @@ def by_domain(rows: dict[str, list[Entry]]) -> dict[str, Callable[[], Iterable[E
     for name, entries in rows.items():
         groups[usual[spelling_key(name)]].append(entries)
     return {name: partial(chain, *lists) for name, lists in groups.items()}
+
+
+def without_split(name: str) -> str:
+    """A name less the split that it starts or ends with: seg for seg_train, and nothing for train2017."""
+    return _SPLIT_NAME.sub("", name, count=1)
 
 
 def name_below(kind: str, parts: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from carom.data.layouts.columns import cell_text, find_columns
-from carom.data.layouts.layout import Entry, Layout, by_domain
+from carom.data.layouts.layout import USE_FIT, Entry, Layout, by_domain, without_split
 from carom.data.layouts.paths import Locator, is_listed_clutter, split_path
 from carom.data.layouts.text import glimpse, lines_of, read_text
 from carom.data.layouts.tree import LIST_FOLDERS
@@ -57,10 +57,13 @@ def domain_of(path: Path) -> str:
     return _AFFIXES.sub("", path.stem)
 
 
-def read_lists(paths: Sequence[Path], root: Path) -> Layout:
+def read_lists(paths: Sequence[Path], root: Path, lone: str | None = None) -> Layout:
+    """Reads list files. With `lone`, lists whose names and paths tell no domains are of that one."""
     store, notes = Store(root), list[str]()
     files = {path: list_lines(path) for path in paths}
     named = {path: domain_of(path) or _own_folder(path, root) if len(paths) > 1 else "" for path in paths}
+    if lone:
+        named = {path: name if without_split(name) else "" for path, name in named.items()}
     namings = {path: _folder_names(lines, named[path]) for path, lines in files.items()}
     # Numbers and names cannot be mixed, so one list without class folders leaves all to their numbers.
     by_folder = all(naming is not None for naming in namings.values())
@@ -71,12 +74,19 @@ def read_lists(paths: Sequence[Path], root: Path) -> Layout:
     rows: dict[str, list[Entry]] = {}
     for path in paths:
         locator, naming, odd = Locator(path, store.base), namings[path] or {}, []
-        for line in files.pop(path):
-            kind = naming.get(line.label, line.folder) if by_folder else line.label
+        lines = files.pop(path)
+        kinds = [naming.get(line.label, line.folder) if by_folder else line.label for line in lines]
+        own = named[path] or (lone if lone and not _tells_domains(lines, kinds) else "")
+        for line, kind in zip(lines, kinds, strict=True):
             if by_folder and naming.get(line.label) != line.folder:
                 odd.append(f"line {line.number} as {kind}")
             parts = split_path(line.path)
-            domain = named[path] or _domain_in_path(path, line, parts, kind)
+            if not (domain := own or _domain_in_path(line, parts, kind)):
+                raise InputError(
+                    f"Line {line.number} of {path} does not tell its domain. Write paths as <domain>/<class>/"
+                    "<image>, or make a list for each domain, named after it, and give their folder as the "
+                    f"dataset's root. {USE_FIT}"
+                )
             rows.setdefault(domain, []).append(locator.entry(kind, parts, domain))
         locator.require_some()
         if odd:
@@ -151,12 +161,19 @@ def _own_folder(path: Path, root: Path) -> str:
     return "" if path.parent == root or spelling_key(path.parent.name) in LIST_FOLDERS else path.parent.name
 
 
-def _domain_in_path(path: Path, line: _Line, parts: list[str], kind: str) -> str:
+def _tells_domains(lines: Sequence[_Line], kinds: Sequence[str]) -> bool:
+    """Whether every path names a domain, in a folder that is not a split, nor its class by another name."""
+    pairs = {
+        (_domain_in_path(line, split_path(line.path), kind), kind)
+        for line, kind in zip(lines, kinds, strict=True)
+    }
+    domains = {domain for domain, _ in pairs}
+    return all(map(without_split, domains)) and (len(pairs) > len(domains) or len({*kinds}) == 1)
+
+
+def _domain_in_path(line: _Line, parts: list[str], kind: str) -> str:
     folders = parts[: -2 if spelling_key(line.folder) == spelling_key(kind) else -1]
     for folder in reversed(folders):
         if spelling_key(folder) not in SPLITS | {"", "..", "images"}:
             return folder
-    raise InputError(
-        f"Line {line.number} of {path} does not tell its domain. Write paths as <domain>/<class>/<image>, or "
-        "make a list for each domain, named after it, and give their folder as the dataset's root."
-    )
+    return ""

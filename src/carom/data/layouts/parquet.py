@@ -1,4 +1,4 @@
-"""Parquet tables with an image, a label and a domain in each row, and the store that reads their images."""
+"""Parquet tables with an image, a label and usually a domain in each row, and the store of their images."""
 
 import hashlib
 import json
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from carom.data.cache.folder import Cache
-from carom.data.layouts.columns import cell_text, find_columns
-from carom.data.layouts.layout import MAX_ROWS, Entry, Layout, by_domain, name_below
+from carom.data.layouts.columns import cell_text, domain_hints, find_columns
+from carom.data.layouts.layout import MAX_ROWS, USE_FIT, Entry, Layout, by_domain, name_below
 from carom.data.layouts.paths import Locator, split_path
 from carom.data.layouts.walking import files_ending, subfolders
 from carom.data.names import counted, some
@@ -135,35 +135,42 @@ def parquet_files(folder: Path, depth: int = 2) -> list[Path]:
     return []
 
 
-def is_image_table(path: Path) -> bool:
+def is_image_table(path: Path, needs_domain: bool = True) -> bool:
     try:
         with opened(path) as file:
-            _columns(path, file.schema_arrow)
+            _columns(path, file.schema_arrow, needs_domain)
     except InputError:
         return False
     return True
 
 
-def read_parquet(paths: Sequence[Path], root: Path, cache: Cache) -> Layout:
-    total = 0
+def read_parquet(paths: Sequence[Path], root: Path, cache: Cache, lone: str | None = None) -> Layout:
+    """Reads tables. With `lone`, one may lack the domain column, and its rows are then of that domain."""
+    total, notes = 0, list[str]()
     for path in paths:
         with opened(path) as file:
             total += file.metadata.num_rows
+            if "domain" not in find_columns(file.schema_arrow.names):
+                notes = notes or domain_hints(path, file.schema_arrow.names)
     if not 0 < total <= MAX_ROWS:
         raise InputError(f"The parquet in {root} has {total:,} rows, and carom takes 1 to {MAX_ROWS:,}.")
     store = ParquetStore(root, cache)
     rows: dict[str, list[Entry]] = {}
     first = 0
     for path in paths:
-        first += _read(path, path.relative_to(root).as_posix(), first, store, rows)
+        first += _read(path, path.relative_to(root).as_posix(), first, store, rows, lone)
     where = paths[0] if len(paths) == 1 else f"{counted(len(paths), 'file')} such as {paths[0]}"
-    return Layout("parquet", f"parquet rows in {where}", store, by_domain(rows))
+    return Layout("parquet", f"parquet rows in {where}", store, by_domain(rows), notes)
 
 
-def _read(path: Path, name: str, first: int, store: ParquetStore, rows: dict[str, list[Entry]]) -> int:
+def _read(
+    path: Path, name: str, first: int, store: ParquetStore, rows: dict[str, list[Entry]], lone: str | None
+) -> int:
     with opened(path) as file:
-        columns = _columns(path, file.schema_arrow)
-        labels, domains = (_names(path, file, columns[role], role) for role in ("label", "domain"))
+        columns = _columns(path, file.schema_arrow, not lone)
+        labels = _names(path, file, columns["label"], "label")
+        named = "domain" in columns
+        domains = _names(path, file, columns["domain"], "domain") if named else [str(lone)] * len(labels)
         listed = _values(file, columns["path"]) if "path" in columns else [None] * len(labels)
         embedded = "bytes" in columns and not _all_null(file, columns["bytes"])
     if embedded:
@@ -183,7 +190,7 @@ def _read(path: Path, name: str, first: int, store: ParquetStore, rows: dict[str
     return len(labels)
 
 
-def _columns(path: Path, schema: Any) -> dict[str, str]:
+def _columns(path: Path, schema: Any, needs_domain: bool) -> dict[str, str]:
     """The column for each of label, domain, bytes and path. A struct's field is named with a dot."""
     from pyarrow import types
 
@@ -205,13 +212,14 @@ def _columns(path: Path, schema: Any) -> dict[str, str]:
             columns["path"] = f"{usual}.path"
     if own := find_columns(texts).get("path"):
         columns["path"] = own
-    missing = [role for role in ("label", "domain") if role not in columns]
+    missing = [role for role in (("label", "domain") if needs_domain else ("label",)) if role not in columns]
     if not images and not own:
         missing.insert(0, "image")
     if missing:
         raise InputError(
             f"{path} has no column named {' or '.join(missing)}; it has {some(schema.names)}. carom needs an "
-            "image (its bytes or its path), a label and a domain."
+            f"image (its bytes or its path){', a label and a domain' if needs_domain else ' and a label'}."
+            + (f" {USE_FIT}" if missing == ["domain"] else "")
         )
     return columns
 

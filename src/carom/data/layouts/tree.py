@@ -29,9 +29,9 @@ def read_tree(root: Path, least: int = 2) -> Layout | None:
     filled = [folder for folder in folders if holds_images(folder)]
     splits_first = bool(filled) and all(_is_split(folder) and _holds_domains(folder) for folder in filled)
     domains: dict[str, list[Path]] = {}
-    for folder in [d for split in _distinct(filled) for d in subfolders(split)] if splits_first else filled:
-        if _holds_classes(folder):
-            domains.setdefault(folder.name, []).extend(_class_parents(folder))
+    for folder in [d for split in distinct(filled) for d in subfolders(split)] if splits_first else filled:
+        if holds_classes(folder):
+            domains.setdefault(folder.name, []).extend(class_parents(folder))
     if len(domains) < least:
         return None
 
@@ -70,7 +70,7 @@ def _is_split(folder: Path) -> bool:
     return spelling_key(folder.name) in SPLITS
 
 
-def _holds_classes(folder: Path) -> bool:
+def holds_classes(folder: Path) -> bool:
     return any(map(holds_images, subfolders(folder)))
 
 
@@ -78,18 +78,18 @@ def _holds_domains(folder: Path) -> bool:
     return not any(map(has_own_images, [folder, *subfolders(folder)]))
 
 
-def _class_parents(domain: Path) -> list[Path]:
+def class_parents(domain: Path) -> list[Path]:
     """The folders whose subfolders are the domain's classes."""
     # Unpacking an archive into a folder of its own name doubles that name.
     between = SPLITS | {"images", spelling_key(domain.name)}
     filled = []
     for folder in subfolders(domain):
         if holds_images(folder):
-            if spelling_key(folder.name) not in between or not _holds_classes(folder):
+            if spelling_key(folder.name) not in between or not holds_classes(folder):
                 _refuse_unknown_splits(domain)
                 return [domain]
             filled.append(folder)
-    return _distinct(filled)
+    return distinct(filled)
 
 
 def _refuse_unknown_splits(domain: Path) -> None:
@@ -109,7 +109,7 @@ def _refuse_unknown_splits(domain: Path) -> None:
                 )
 
 
-def _distinct(splits: Sequence[Path]) -> list[Path]:
+def distinct(splits: Sequence[Path]) -> list[Path]:
     """Drops the splits that repeat others, as VLCS's `full` repeats its `train` and `crossval`."""
     names = {spelling_key(folder.name) for folder in splits}
     parts = {"train", "crossval", "val"}

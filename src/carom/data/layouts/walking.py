@@ -33,6 +33,10 @@ def subfolders(folder: Path) -> list[Path]:
     return [folder / name for name in contents(folder)[0]]
 
 
+def filled_subfolders(folder: Path) -> list[Path]:
+    return [inner for inner in subfolders(folder) if holds_images(inner)]
+
+
 def files_ending(folder: Path, endings: tuple[str, ...]) -> list[Path]:
     return [folder / name for name in sorted(contents(folder)[1]) if name.lower().endswith(endings)]
 

@@ -1,7 +1,7 @@
 """A report as one HTML page that needs no other file, and runs no script."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -13,7 +13,11 @@ from carom.report.figures import dots, rendered
 
 
 def render(report: Report) -> str:
-    blocks = compose(report)
+    return page("carom report", compose(report))
+
+
+def page(title: str, blocks: Sequence[Block]) -> str:
+    """Returns a page of the blocks, with their figures inside it. `title` is for the browser's tab."""
     with progress_bar("drawing", "blocks", len(blocks), brief=True) as bar:
 
         def counted() -> Iterator[Block]:
@@ -21,7 +25,7 @@ def render(report: Report) -> str:
                 yield block
                 bar.update()
 
-        return _environment().get_template("report.html.jinja").render(blocks=counted())
+        return _environment().get_template("report.html.jinja").render(title=title, blocks=counted())
 
 
 def _environment() -> Environment:

@@ -1,0 +1,132 @@
+"""Images as a caller gives them: paths, folders, PIL images, tensors and arrays, alone or in sequences."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from carom.data.decoding import Unreadable, decode, upright_rgb
+from carom.data.layouts.walking import IMAGE_ENDINGS, OTHER_IMAGE_ENDINGS, walk
+from carom.data.store import Store
+from carom.errors import InputError, reason_of
+
+_CHANNELS = (1, 3, 4)
+_ROUNDING = 1e-3
+# Subtracting a mean and dividing by a deviation leaves white below this.
+_NORMALISED_WHITE = 4
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """One image of a caller's array, shape (height, width, channels). Times `scale`, white is 255."""
+
+    values: NDArray[Any]
+    scale: int
+
+
+# A file's path, or an image in memory.
+Given = str | Image.Image | Pixels
+
+
+def list_images(images: Any) -> list[Given]:
+    """Lists the images in order, each folder's by their paths. None is decoded or copied."""
+    if isinstance(images, str | os.PathLike):
+        return [*find_images(Path(images).expanduser())]
+    if isinstance(images, Image.Image):
+        return [images]
+    if hasattr(images, "detach"):
+        tensor = images.detach().cpu()
+        # NumPy has no bfloat16.
+        images = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+    if isinstance(images, np.ndarray) and images.dtype.kind in "buif":
+        return [*_split_array(images)]
+    if not isinstance(images, Iterable) or isinstance(images, bytes | Mapping):
+        raise InputError(
+            f"An image is a path, a PIL image, a tensor or an array, and not {type(images).__name__}."
+        )
+    found: list[Given] = []
+    for item in images:
+        # One missing file among many is reported with the unreadable ones.
+        if isinstance(item, str | os.PathLike) and not (path := Path(item).expanduser()).is_dir():
+            found.append(str(path))
+        else:
+            found += list_images(item)
+    return found
+
+
+def find_images(path: Path) -> list[str]:
+    """Lists the images below a folder, or the file itself, whatever it is called."""
+    if path.is_file():
+        return [str(path)]
+    if not path.is_dir():
+        raise InputError(f"There is no file or folder {path}.")
+    # Formats that cannot be read are listed too, so that each is reported with the reason.
+    endings = IMAGE_ENDINGS + OTHER_IMAGE_ENDINGS
+    found = [
+        str(path / prefix / name)
+        for prefix, names in walk(path)
+        for name in names
+        if name.lower().endswith(endings)
+    ]
+    if not found:
+        raise InputError(f"{path} holds no images. They end in {', '.join(IMAGE_ENDINGS)}.")
+    return sorted(found)
+
+
+def open_image(image: Given) -> Image.Image:
+    """Returns the image as upright RGB, or raises Unreadable."""
+    if isinstance(image, str):
+        return decode(Store(Path()).read(image))
+    if isinstance(image, Pixels):
+        values = image.values
+        if values.dtype != np.uint8:
+            values = (values.astype(np.float32) * image.scale).round().clip(0, 255).astype(np.uint8)
+        image = Image.fromarray(values[..., 0] if values.shape[2] == 1 else values)
+    if not image.width * image.height:
+        raise Unreadable("empty")
+    try:
+        return upright_rgb(image)
+    except MemoryError:
+        raise
+    except Exception as error:  # PIL opens a file lazily, so its decoder may fail only now, with any kind.
+        raise Unreadable(f"damaged or closed ({reason_of(error)})") from error
+
+
+def _split_array(array: NDArray[Any]) -> list[Pixels]:
+    shape = array.shape
+    if array.ndim == 2:
+        array = array[None, None]
+    elif array.ndim == 3:
+        array = array[None] if shape[0] in _CHANNELS or shape[2] in _CHANNELS else array[:, None]
+    if array.ndim != 4 or not (array.shape[1] in _CHANNELS or array.shape[3] in _CHANNELS):
+        raise InputError(
+            f"An array of shape {shape} is not an image. Give (3, height, width), or (images, 3, height, "
+            "width) for several."
+        )
+    if array.shape[1] in _CHANNELS:
+        array = array.transpose(0, 2, 3, 1)
+    scale = _scale(array) if array.size and array.dtype != np.uint8 else 1
+    return [Pixels(values, scale) for values in array]
+
+
+def _scale(array: NDArray[Any]) -> int:
+    """The factor that brings an array's values to the range 0 to 255."""
+    low, high = float(array.min()), float(array.max())
+    if not np.isfinite([low, high]).all():
+        raise InputError("An image holds NaN or infinity. Give pixels from 0 to 255, or from 0 to 1.")
+    if low >= -_ROUNDING and high <= 1 + _ROUNDING and array.dtype.kind in "bf":
+        return 255
+    span = f"An image has values from {low:.4g} to {high:.4g}"
+    if low < -_ROUNDING or (high < _NORMALISED_WHITE and (array % 1).any()):
+        raise InputError(
+            f"{span}, so it looks normalised. The model normalises images itself: give pixels from 0 to 255, "
+            "or from 0 to 1."
+        )
+    if high > 255 + _ROUNDING:
+        raise InputError(f"{span}. Scale its pixels to lie from 0 to 255, or from 0 to 1.")
+    return 1

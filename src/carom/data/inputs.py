@@ -1,0 +1,257 @@
+"""Reading the images that `fit`, `adapt` and `evaluate` are given, from disk or from memory."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from carom.data.assemble import PackedStrings, assemble
+from carom.data.cache.folder import Cache
+from carom.data.catalog import Catalog, Domain
+from carom.data.decoding import Unreadable, decode
+from carom.data.given import Given, list_images, open_image
+from carom.data.labels import label_map, match_classes, require_matching_classes
+from carom.data.layouts.columns import cell_text
+from carom.data.layouts.discover import NoDataset, discover_any, name_of
+from carom.data.names import counted, some, spelling_key, usual_spellings
+from carom.data.scan import Scan, content_digest, scan
+from carom.data.source import recognised_source
+from carom.data.store import Files, Store
+from carom.errors import InputError
+from carom.progress import progress_bar
+
+# The domain of images that have no folder or file to be named after.
+_UNNAMED = "images"
+# What `carom train` says of its config keys and its splits, which these commands do not have.
+_FOR_TRAIN = re.compile(r" To [\w ]+, set dataset\.\w+=\w+\.|^The splits are not DomainBed's.*")
+
+
+@dataclass(frozen=True)
+class Images:
+    """Readable images, with a digest for each in `scans`, and warnings for the user in `notes`.
+
+    `numbered` says that the labels were given as integers in Python. `unreadable` counts the images that
+    were left out.
+    """
+
+    catalog: Catalog
+    scans: dict[str, Scan]
+    notes: list[str]
+    numbered: bool = False
+    unreadable: int = 0
+
+    def match(self, known: Sequence[str]) -> list[int | None]:
+        """The position of each of the catalog's classes among a model's, or None where it has none."""
+        return match_classes(self.catalog.classes, known, self.numbered)
+
+
+def read_labelled(data: Any, cache: Cache, *, training: bool, known: Sequence[str] = ()) -> Images:
+    """Reads a dataset with one domain or many.
+
+    `data` is a path, (images, labels), (images, labels, domains), or a mapping from class to images. For
+    `training` it needs two classes, which its domains must name alike. `known` are a model's classes, if
+    there is one: they tell class folders from others.
+    """
+    if isinstance(data, str | os.PathLike):
+        catalog = _index(Path(data).expanduser(), cache, known)
+        images = _readable(catalog, _scan_files(catalog, cache))
+    else:
+        images = _read_given(*_columns(data), cache)
+    return replace(images, notes=images.notes + require_matching_classes(images.catalog, training))
+
+
+def read_unlabelled(images: Any, cache: Cache) -> Images:
+    """Reads images as one domain without classes, in the order of `given.list_images`."""
+    found = list_images(images)
+    name = name_of(Path(images).expanduser()) if isinstance(images, str | os.PathLike) else _UNNAMED
+    return _gather(found, (), [0] * len(found), [name] * len(found), cache)
+
+
+def describe_image(domain: Domain, index: int) -> str:
+    """An image's path, or for one in memory its position in what the caller gave."""
+    return domain.files.describe(index) if domain.files else domain.keys[index].rpartition(" ")[0]
+
+
+def _index(root: Path, cache: Cache, known: Sequence[str]) -> Catalog:
+    if not root.exists():
+        raise InputError(f"There is no file or folder {root.absolute()}.")
+    try:
+        try:
+            layout = discover_any(root, cache, known)
+        except NoDataset:
+            if not (benchmark := recognised_source(root, (), cache)):
+                raise
+        else:
+            benchmark = recognised_source(root, layout.domains, cache)
+        if benchmark:
+            catalog = benchmark.index()
+        else:
+            usual = usual_spellings(Counter(list(layout.domains)))
+            domains = {
+                usual[key]: [name for name in layout.domains if spelling_key(name) == key] for key in usual
+            }
+            catalog = assemble(layout, domains, {}, True, None)
+    except InputError as error:
+        raise InputError(_FOR_TRAIN.sub("", str(error))) from error
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
+    notes = filter(None, (_FOR_TRAIN.sub("", note) for note in catalog.notes))
+    return replace(catalog, notes=tuple(notes), faults=())
+
+
+def _columns(data: Any) -> tuple[list[Given], list[Any], list[Any]]:
+    """Returns the images that were given in Python, with a label and a domain for each."""
+    if isinstance(data, Mapping):
+        pairs = [(image, label) for label, own in data.items() for image in list_images(own)]
+        return [image for image, _ in pairs], _values([label for _, label in pairs]), [_UNNAMED] * len(pairs)
+    if not isinstance(data, tuple | list) or len(data) not in (2, 3) or not all(map(_is_column, data[1:])):
+        raise InputError(
+            "Labelled data is a path, (images, labels), (images, labels, domains), or a mapping from each "
+            "class to its images. Labels and domains are sequences with a value for each image."
+        )
+    images, labels = list_images(data[0]), _values(data[1])
+    domains = _values(data[2]) if len(data) == 3 else [_UNNAMED] * len(images)
+    for role, values in (("label", labels), ("domain", domains)):
+        if len(values) != len(images):
+            raise InputError(
+                f"The data has {counted(len(images), 'image')} and {counted(len(values), role)}. Give one "
+                f"{role} for each image."
+            )
+    return images, labels, domains
+
+
+def _is_column(values: Any) -> bool:
+    ordered = isinstance(values, Iterable) and not isinstance(values, str | bytes | set | Mapping)
+    return ordered and getattr(values, "ndim", 1) > 0
+
+
+def _values(values: Any) -> list[Any]:
+    """A list of Python's own values, from a sequence, an array or a tensor."""
+    return [value.tolist() if hasattr(value, "tolist") else value for value in values]
+
+
+def _names(values: Sequence[Any], role: str) -> list[str]:
+    names = list(map(cell_text, values))
+    for position, (name, value) in enumerate(zip(names, values, strict=True)):
+        if not name or (isinstance(value, float) and not value.is_integer()):
+            raise InputError(
+                f"Image {position} has the {role} {value!r:.60}. Every image needs one string or integer."
+            )
+    return names
+
+
+def _read_given(images: list[Given], labels: list[Any], domains: list[Any], cache: Cache) -> Images:
+    kinds, sites = _names(labels, "label"), _names(domains, "domain")
+    usual = usual_spellings(Counter(sites))
+    sites = [usual[spelling_key(site)] for site in sites]
+    labelling = label_map({"labels": Counter(kinds)}, {}, None)
+    numbered = all(type(label) in (int, float) for label in labels)
+    # In the order of their numbers, so that a model's output 10 is the label 10.
+    classes = tuple(sorted(labelling.classes, key=int)) if numbered else labelling.classes
+    position = {spelling_key(name): label for label, name in enumerate(classes)}
+    read = _gather(images, classes, [position[spelling_key(kind)] for kind in kinds], sites, cache)
+    return replace(read, notes=labelling.notes + read.notes, numbered=numbered)
+
+
+def _gather(
+    images: list[Given], classes: tuple[str, ...], labels: list[int], sites: list[str], cache: Cache
+) -> Images:
+    """Makes domains of listed images, keeping their order."""
+    if not images:
+        raise InputError("No images were given.")
+    members: dict[str, list[int]] = {site: [] for site in sorted({*sites})}
+    for position, site in enumerate(sites):
+        members[site].append(position)
+    paths = [Path(image).absolute() for image in images if isinstance(image, str)]
+    domains, scans = [], {}
+    if len(paths) == len(images):
+        store = Store(Path(os.path.commonpath({path.parent for path in paths})))
+        for site, own in members.items():
+            files = Files(store, PackedStrings(str(paths[i].relative_to(store.base)) for i in own))
+            domains.append(Domain(site, files.places, [labels[i] for i in own], files.open, files))
+        found = f"{counted(len(paths), 'file')} in {store.base}"
+        catalog = Catalog(classes, tuple(domains), "files", found)
+        return _readable(catalog, _scan_files(catalog, cache))
+    with progress_bar("checking images", "images", len(images), brief=True) as bar:
+        for site, own in members.items():
+            scans[site], keys = Scan(np.zeros(len(own), "V16")), []
+            for index, position in enumerate(own):
+                image = images[position]
+                try:
+                    scans[site].digests[index] = _digest(image)
+                except Unreadable as error:
+                    scans[site].unreadable[index] = str(error)
+                # The feature store knows an image without a file by its key, so that holds the digest.
+                name = image if isinstance(image, str) else f"image {position}"
+                keys.append(f"{name} {scans[site].digests[index].tobytes().hex()}")
+                bar.update()
+            opener = partial(_open_at, open_image, [images[i] for i in own])
+            domains.append(Domain(site, keys, [labels[i] for i in own], opener))
+    found = f"{counted(len(images), 'image')} in memory"
+    return _readable(Catalog(classes, tuple(domains), "memory", found), scans)
+
+
+def _digest(image: Given) -> bytes:
+    if isinstance(image, str):
+        decode(data := Store(Path()).read(image))
+        return content_digest(data)
+    rgb = open_image(image)
+    return content_digest(repr(rgb.size).encode() + rgb.tobytes())
+
+
+def _open_at(open_one: Any, items: Sequence[Any], index: int) -> Any:
+    return open_one(items[index])
+
+
+def _scan_files(catalog: Catalog, cache: Cache) -> dict[str, Scan]:
+    return scan([(domain, np.arange(len(domain))) for domain in catalog.domains], cache)
+
+
+def _readable(catalog: Catalog, scans: dict[str, Scan]) -> Images:
+    """Leaves out the unreadable images, and the domains and classes that have no others."""
+    unreadable = [
+        f"{describe_image(domain, index)} ({reason})"
+        for domain in catalog.domains
+        for index, reason in sorted(scans[domain.name].unreadable.items())
+    ]
+    damaged = [describe_image(d, index) for d in catalog.domains for index in scans[d.name].damaged]
+    if len(unreadable) == sum(map(len, catalog.domains)):
+        raise InputError(f"No image can be read: {some(unreadable, 3)}.")
+    notes = list(catalog.notes)
+    if unreadable:
+        notes.append(f"Leaving out {counted(len(unreadable), 'unreadable image')}: {some(unreadable, 10)}.")
+    if damaged:
+        notes.append(
+            f"Reading what there is of {counted(len(damaged), 'damaged image')}: {some(damaged, 3)}."
+        )
+    if not unreadable:
+        return Images(catalog, scans, notes)
+
+    kept = {d.name: own for d in catalog.domains if (own := scans[d.name].readable.tolist())}
+    present = sorted({d.labels[index] for d in catalog.domains for index in kept.get(d.name, ())})
+    relabel = {old: new for new, old in enumerate(present)}
+    emptied = [f"the domain {d.name}" for d in catalog.domains if d.name not in kept]
+    emptied += [f"the class {name}" for label, name in enumerate(catalog.classes) if label not in relabel]
+    if emptied:
+        notes.append(f"No readable image is left of {some(emptied)}.")
+    domains = tuple(_subset(d, kept[d.name], relabel) for d in catalog.domains if d.name in kept)
+    classes = tuple(name for label, name in enumerate(catalog.classes) if label in relabel)
+    scans = {
+        name: Scan(scans[name].digests[own], damaged=np.searchsorted(own, scans[name].damaged).tolist())
+        for name, own in kept.items()
+    }
+    return Images(replace(catalog, classes=classes, domains=domains), scans, notes, False, len(unreadable))
+
+
+def _subset(domain: Domain, kept: list[int], relabel: Mapping[int, int]) -> Domain:
+    keys, labels = PackedStrings(domain.keys[i] for i in kept), [relabel[domain.labels[i]] for i in kept]
+    if domain.files is None:
+        return Domain(domain.name, keys, labels, partial(_open_at, domain.open, kept))
+    files = Files(domain.files.store, PackedStrings(domain.files.places[i] for i in kept))
+    return Domain(domain.name, keys, labels, files.open, files)
