@@ -1,13 +1,19 @@
-"""Labelling image files with an exported model.
+"""Labelling images with a model.
 
 torch is imported inside the functions, so that a bad path is reported before it loads.
 """
 
+import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from carom.data.layouts.walking import IMAGE_ENDINGS, OTHER_IMAGE_ENDINGS, walk
+import numpy as np
+from numpy.typing import NDArray
+
+from carom.checks import PositiveInt, check
+from carom.data.decoding import Unreadable
+from carom.data.given import Given, list_images, open_image
 from carom.errors import InputError
 from carom.progress import progress_bar
 
@@ -16,53 +22,60 @@ if TYPE_CHECKING:
 
     from carom.models.exported import Model
 
+BATCH_SIZE = 32
+
 
 class Prediction(NamedTuple):
-    """An image's label and its probability, or the reason why the image could not be read."""
+    """An image's label and its probability, or the reason why the image could not be read.
 
-    path: str
+    `path` is None for an image in memory. `top_k` has (label, probability) pairs, the likeliest first.
+    """
+
+    path: str | None
     label: str | None = None
     confidence: float | None = None
     error: str | None = None
+    top_k: tuple[tuple[str, float], ...] = ()
 
 
 def predict(
-    model: Path,
-    paths: Sequence[Path],
+    model: "Model | str | os.PathLike[str]",
+    images: Any,
     *,
+    top_k: int = 1,
     device: str | None = None,
-    batch_size: int = 32,
-    weights: Path | None = None,
-) -> Iterator[Prediction]:
-    """Labels every image at or below `paths`, in order. An unreadable image stops nothing.
+    batch_size: int = BATCH_SIZE,
+    weights: str | os.PathLike[str] | None = None,
+) -> list[Prediction]:
+    """Labels images, and returns a prediction for each, in order. An unreadable image stops nothing.
 
-    The call finds the images and loads the model. Each batch is labelled when the iterator reaches it.
+    `images` is a file, a folder, a PIL image, a tensor or an array, or a sequence of those. Without `device`,
+    a model's file runs on a GPU if there is one, and a loaded model runs where it is.
     """
-    images = [image for path in paths for image in find_images(path)]
+    check("top_k", top_k, PositiveInt)
+    check("batch_size", batch_size, PositiveInt)
+    listed = list_images(images)
+    loaded = open_model(model, weights)
+    # Moving the weights there and back would cost more than labelling a few images.
+    chosen = loaded.mean.device if loaded is model and device is None else choose_device(device)
+    with moved_to(loaded, chosen):
+        return list(label_images(loaded, listed, batch_size, top_k))
 
-    from carom.models.exported import load_model
 
-    chosen = choose_device(device)
-    return label_images(load_model(model, weights=weights).to(chosen), images, batch_size)
+def open_model(model: "Model | str | os.PathLike[str]", weights: str | os.PathLike[str] | None) -> "Model":
+    """Loads a model's file, or returns the model that is already loaded."""
+    from carom.models.exported import Model, load_model
 
-
-def find_images(path: Path) -> list[str]:
-    """Lists the images below a folder, or the file itself, whatever it is called."""
-    if path.is_file():
-        return [str(path)]
-    if not path.is_dir():
-        raise InputError(f"There is no file or folder {path}.")
-    # Formats that cannot be read are listed too, so that each gets a row with the reason.
-    endings = IMAGE_ENDINGS + OTHER_IMAGE_ENDINGS
-    found = [
-        str(path / prefix / name)
-        for prefix, names in walk(path)
-        for name in names
-        if name.lower().endswith(endings)
-    ]
-    if not found:
-        raise InputError(f"{path} holds no images. They end in {', '.join(IMAGE_ENDINGS)}.")
-    return sorted(found)
+    if isinstance(model, str | os.PathLike):
+        return load_model(model, weights=weights)
+    if not isinstance(model, Model):
+        raise InputError(
+            "The model must be a .safetensors file's path, or what carom.fit, carom.adapt or "
+            f"carom.load_model returns, and not {type(model).__name__}."
+        )
+    if weights is not None:
+        raise InputError("A loaded model already has its weights. Leave out `weights`, or give its file.")
+    return model
 
 
 def choose_device(name: str | None) -> "torch.device":
@@ -73,35 +86,57 @@ def choose_device(name: str | None) -> "torch.device":
     names = ["cpu"]
     if gpus:
         names += ["cuda", *(f"cuda:{number}" for number in range(gpus))]
-    if name is not None and name not in names:
+    if name is not None and str(name) not in names:
         raise InputError(f"There is no device {name!r} here. The choices are {', '.join(names)}.")
     return torch.device(name or ("cuda" if gpus else "cpu"))
 
 
-def label_images(model: "Model", paths: Sequence[str], batch_size: int) -> Iterator[Prediction]:
-    """Yields a prediction for every image file, in order."""
-    with progress_bar("labelling", "images", len(paths), brief=True) as bar:
-        for start in range(0, len(paths), batch_size):
-            yield from _label_batch(model, paths[start : start + batch_size])
-            bar.update(min(batch_size, len(paths) - start))
+@contextmanager
+def moved_to(model: "Model", device: "torch.device") -> Iterator[None]:
+    """Moves a model to a device, and afterwards back."""
+    home = model.mean.device
+    try:
+        model.to(device)
+        yield
+    finally:
+        model.to(home)
 
 
-def _label_batch(model: "Model", paths: Sequence[str]) -> list[Prediction]:
+def logits_of(model: "Model", pixels: Sequence[NDArray[np.uint8]]) -> "torch.Tensor":
+    """The logits, on the CPU, for resized images of shape (size, size, 3). The model keeps its mode."""
     import torch
 
     from carom.engine.flat import measuring
 
-    images, rows = {}, {}
-    for path in paths:
+    images = torch.from_numpy(np.stack(pixels)).permute(0, 3, 1, 2).contiguous()
+    with torch.no_grad(), measuring(model, model.mean.device):
+        return model(images.to(model.mean.device)).float().cpu()
+
+
+def label_images(
+    model: "Model", images: Sequence[Given], batch_size: int, top_k: int = 1
+) -> Iterator[Prediction]:
+    """Yields a prediction for every image, in order."""
+    with progress_bar("labelling", "images", len(images), brief=True) as bar:
+        for start in range(0, len(images), batch_size):
+            yield from _label_batch(model, images[start : start + batch_size], top_k)
+            bar.update(min(batch_size, len(images) - start))
+
+
+def _label_batch(model: "Model", images: Sequence[Given], top_k: int) -> list[Prediction]:
+    rows, pixels = [Prediction(image if isinstance(image, str) else None) for image in images], {}
+    for place, image in enumerate(images):
         try:
-            images[path] = model.preprocess(path)
-        except InputError as error:
-            rows[path] = Prediction(path, error=str(error.__cause__))
-    if images:
-        with torch.no_grad(), measuring(model, model.mean.device):
-            logits = model(torch.stack(list(images.values())).to(model.mean.device))
-        found = zip(images, logits.argmax(1).tolist(), logits.softmax(1).amax(1).tolist(), strict=True)
-        rows |= {
-            path: Prediction(path, model.classes[label], round(share, 6)) for path, label, share in found
-        }
-    return [rows[path] for path in paths]
+            pixels[place] = model.arch.resize(open_image(image))
+        except Unreadable as error:
+            rows[place] = rows[place]._replace(error=str(error))
+    if not pixels:
+        return rows
+    logits = logits_of(model, list(pixels.values()))
+    # Stable, so that the first of equal classes wins, as with argmax.
+    order = logits.argsort(dim=1, descending=True, stable=True)[:, :top_k]
+    shares = logits.softmax(1).gather(1, order)
+    for place, labels, own in zip(pixels, order.tolist(), shares.tolist(), strict=True):
+        top = tuple((model.classes[label], round(p, 6)) for label, p in zip(labels, own, strict=True))
+        rows[place] = Prediction(rows[place].path, *top[0], top_k=top)
+    return rows
