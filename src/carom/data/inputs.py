@@ -78,9 +78,14 @@ def describe_image(domain: Domain, index: int) -> str:
     return domain.files.describe(index) if domain.files else domain.keys[index].rpartition(" ")[0]
 
 
+def require_present(data: Any) -> None:
+    """Refuses a path that leads nowhere. It is quick, so it can go before a model is loaded."""
+    if isinstance(data, str | os.PathLike) and not (path := Path(data).expanduser()).exists():
+        raise InputError(f"There is no file or folder {path.absolute()}.")
+
+
 def _index(root: Path, cache: Cache, known: Sequence[str]) -> Catalog:
-    if not root.exists():
-        raise InputError(f"There is no file or folder {root.absolute()}.")
+    require_present(root)
     try:
         try:
             layout = discover_any(root, cache, known)

@@ -1,0 +1,48 @@
+"""`carom evaluate`: a model's scores on labelled images."""
+
+import argparse
+from collections.abc import Sequence
+
+from carom.api.evaluate import evaluate
+from carom.cli.arguments import add_weights, user_path
+from carom.progress import warnings_in_the_log
+from carom.report.evaluation.files import require_output
+
+
+def main(arguments: Sequence[str]) -> None:
+    options = _parser().parse_args(arguments)
+    for path in options.output:
+        require_output(path)
+    with warnings_in_the_log():
+        evaluation = evaluate(options.model, options.data, device=options.device, weights=options.weights)
+    print(evaluation, end="\n\n")
+    for path in options.output:
+        evaluation.save(path)
+        print(f"Wrote {path}.")
+    if not options.output:
+        print("For the mistakes, the confusion matrix and the calibration, add -o FILE.html.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    about = "Score a model on labelled images, by class and domain, and show its mistakes."
+    parser = argparse.ArgumentParser(prog="carom evaluate", description=about)
+    add = parser.add_argument
+    add("model", type=user_path, metavar="MODEL", help="a file that `carom fit`, `adapt` or `export` wrote")
+    add(
+        "data",
+        type=user_path,
+        metavar="DATA",
+        help="<class>/<image> or <domain>/<class>/<image> folders, a manifest, list files or parquet",
+    )
+    add(
+        "-o",
+        "--output",
+        action="append",
+        default=[],
+        type=user_path,
+        metavar="FILE",
+        help="a page (.html), the scores (.json), or a row for each image (.csv); may be repeated",
+    )
+    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_weights(parser)
+    return parser

@@ -1,0 +1,1 @@
+"""The results of `carom evaluate`, as text, a page, JSON or CSV."""
