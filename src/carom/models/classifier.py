@@ -21,8 +21,8 @@ class Classifier(nn.Module):
     expect, so that the data is the same for every backbone and stays in bytes until it is used.
     While `reads_store` is set, it takes what `frozen` gave for the images in their place.
 
-    The head reads the final feature, at unit length if `unit_features`, and after it the mean output of each
-    block in `middle`. `widths` are those of these parts.
+    The head reads the final feature, and after it the mean output of each block in `middle`. `widths` are
+    those of these parts. With `unit_features`, each part is scaled to unit length.
     """
 
     mean: Tensor
@@ -66,8 +66,7 @@ class Classifier(nn.Module):
     def head_inputs(self, features: Tensor) -> Tensor:
         if not self.unit_features:
             return features
-        final, middle = features[:, : self.widths[0]], features[:, self.widths[0] :]
-        return torch.cat([F.normalize(final, dim=1), middle], dim=1) if self.middle else F.normalize(final)
+        return torch.cat([F.normalize(part) for part in features.split(self.widths, dim=1)], dim=1)
 
     @property
     def stored_part(self) -> str:
