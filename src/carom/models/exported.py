@@ -1,6 +1,6 @@
 """The exported model: writing it as one file that describes itself, and loading it again.
 
-docs/export.md and docs/fit.md give the format.
+docs/export.md gives the format.
 """
 
 import hashlib
@@ -25,6 +25,8 @@ from carom.errors import InputError
 from carom.models.backbones.build import build_backbone
 from carom.models.backbones.locate import locate_weights, weights_digest
 from carom.models.classifier import Classifier
+from carom.models.conversion import Converted
+from carom.models.endings import ONNX, OWN, TIMM, require_output
 from carom.models.settings import Architecture, Tuning
 from carom.models.tensors import read_tensors
 from carom.records.files import write_bytes
@@ -118,9 +120,7 @@ class Model(Classifier):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model as .safetensors, which `load_model` opens; as .onnx; or as .pth, for timm."""
-        path = Path(path).expanduser()
-        require_model_path(path)
-        write_bytes(path, serialise(self, self.arch, self.classes, self.digest, self.run, self.statistics))
+        write_model(self, Path(path).expanduser())
 
     def preprocess(self, image: Image | str | os.PathLike[str]) -> Tensor:
         """A PIL image or a file as evaluation sees it: uint8, shape (3, size, size)."""
@@ -139,16 +139,26 @@ class Model(Classifier):
 
 
 def require_model_path(path: Path) -> None:
-    """Refuses a path that no model may be written to: another ending, or a file that is not a model."""
-    if path.suffix != ".safetensors":
+    """Refuses a path that carom's own format may not take: another ending, or a file that is no model."""
+    if path.suffix != OWN:
         raise InputError(f"A model's name must end in .safetensors, and {path} does not.")
-    if path.exists():
-        try:
-            ours = "backbone" in read_tensors(path, FORMAT)[1]
-        except InputError:
-            ours = False
-        if not ours:
-            raise InputError(f"{path} exists, and is not a model of carom's. Move it, or give another name.")
+    require_output(path)
+
+
+def write_model(model: Model, path: Path) -> Converted | None:
+    """Writes the model in the format of `path`'s ending. Returns what a conversion found, if it took one."""
+    require_output(path)
+    # Imported here, since only their own format needs these libraries.
+    if path.suffix == ONNX:
+        from carom.models.onnx_file import write_onnx
+
+        return write_onnx(model, model.arch, model.classes, path)
+    if path.suffix in TIMM:
+        from carom.models.timm_file import write_timm
+
+        return write_timm(model, model.arch, model.classes, path)
+    write_bytes(path, serialise(model, model.arch, model.classes, model.digest, model.run, model.statistics))
+    return None
 
 
 def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None) -> Model:
