@@ -78,12 +78,17 @@ def test_an_analysis_and_a_transfer_are_found(released):
     before = contents("*.json")
     analysis = released(COMMANDS["train"], *COMMANDS["analysis"].split(), command="analyze")
     assert "already finished" in analysis.out
-    assert "already finished" in released(COMMANDS["transfer"]).out
+    out = released(COMMANDS["transfer"]).out
+    assert ("already finished" in out, "33.3% on the test split" in out) == (True, True)
+    assert "hgprompt on a is untrained" in out
     assert contents("*.json") == before
 
 
 @pytest.mark.slow
-def test_a_transfer_made_anew_has_the_releases_figures(released):
+def test_a_transfer_made_anew_has_the_releases_figures(released, monkeypatch):
+    # The stored task is tiny. Larger ones still go the release's way, so this one is made to.
+    monkeypatch.setattr("carom.transfer.tasks.task.Task.tiny", False)
+    monkeypatch.setattr("carom.transfer.data._LEAST_VAL", 1)
     released(COMMANDS["transfer"], "output_dir=anew")
     [stored] = Path("runs").rglob("transfer.json")
     old, new = (json.loads(path.read_text()) for path in (stored, "anew" / stored.relative_to("runs")))

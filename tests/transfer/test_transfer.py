@@ -110,7 +110,7 @@ def test_weights_follow_the_targets_training_labels_and_the_alignment_term(trans
 @pytest.mark.slow
 def test_a_sweep_tunes_each_start_and_makes_each_pass_once(transfer, tunings, monkeypatch):
     passes, images = [], Passes._images
-    monkeypatch.setattr(Passes, "_images", lambda own, title: (passes.append(title), images(own, title))[1])
+    monkeypatch.setattr(Passes, "_images", lambda *given: (passes.append(given[-1]), images(*given))[1])
     outcome = transfer("target=a", "sweep=baselines")
     by_name = {record["weighting"]: record for record in outcome.records}
     assert len(by_name) == 7

@@ -140,6 +140,9 @@ def _checked(run: Run) -> Run:
 
 
 def _add_transfer(transfer: Transfer, folder: Path, found: Collection) -> None:
+    if empty := [split for split in ("val", "test") if getattr(transfer, f"{split}_accuracy") is None]:
+        found.problems.append(f"Not counted: {folder}, whose task has no {' or '.join(empty)} images")
+        return
     if not all(0 <= accuracy <= 1 for accuracy in (transfer.val_accuracy, transfer.test_accuracy)):
         raise ValueError("an accuracy is no fraction")
     # Raises now what would otherwise stop the whole report.

@@ -22,14 +22,18 @@ from carom.transfer.tasks.task import Task
 class TransferContext:
     """The settings, device and backbone that all stages of one transfer use."""
 
-    def __init__(self, settings: TransferSettings, runtime: Runtime) -> None:
-        self.settings = settings
+    def __init__(self, settings: TransferSettings, runtime: Runtime, keep_classes: bool = True) -> None:
+        self.settings, self.keep_classes = settings, keep_classes
         self.runtime, self.device, self.batcher = runtime, runtime.device, runtime.batcher
 
     @cached_property
     def backbone(self) -> nn.Module:
         """The frozen backbone, loaded only if some stage is still to be made."""
         return build_backbone(self.settings.arch, self.settings.weights)
+
+    def task(self, name: str) -> Task:
+        settings = self.settings
+        return settings.suite.open(name, settings.seed, settings.max_images, self.keep_classes)
 
     def task_data(self, task: Task, splits: Sequence[str]) -> TaskData:
         settings = self.settings

@@ -25,7 +25,9 @@ from carom.records.selection import Candidate, best
 from carom.transfer.settings import Budget
 from carom.transfer.tasks.task import Task
 
-VAL = "val"
+# The rules that choose a fit's epoch: the best on the validation split, or the last.
+VAL, LAST = "val", "last"
+_LEAST_VAL = 10
 
 
 class TaskData:
@@ -53,7 +55,7 @@ class TaskData:
         self.notes = findings.notes(task.name)
         self.scans = findings.scans
         self.digests = findings.scans[task.name].digests[used]
-        labels = [[task.domain.labels[i] for i in own.tolist()] for own in self.indices.values()]
+        labels = [self.labels(split) for split in splits]
         # Images that are drawn on demand have no bytes.
         drawn = None if task.domain.files else [task.signature, used.tolist()]
         described = json.dumps([self.classes, labels, drawn]).encode()
@@ -62,9 +64,18 @@ class TaskData:
         self._source: Source = self._pixels
         self._unadmitted = [(task.domain, used)]
 
+    @property
+    def rule(self) -> str:
+        """The rule for this task's fits. A handful of validation images would choose by luck."""
+        count = len(self.task.splits[VAL])
+        return LAST if count < _LEAST_VAL or (self.task.tiny and count <= len(self.classes)) else VAL
+
+    def labels(self, split: str) -> list[int]:
+        return [self.task.domain.labels[i] for i in self.indices[split].tolist()]
+
     def stored_by(self, work: FrozenWork) -> "TaskData":
         """Fills the store with these images, and returns a copy whose batches come from there."""
-        work.fill([(self.task.domain, indices, 1) for indices in self.indices.values()])
+        work.fill([(self.task.domain, indices, 1) for indices in self.indices.values() if len(indices)])
         stored = copy.copy(self)
         stored._source, stored._loading, stored._unadmitted = work, work.loading, []
         return stored
@@ -93,13 +104,13 @@ class TaskDataModule(DataModule):
     """Feeds a task to tuning in whole epochs without augmentation, as in VTAB. Each ends with a candidate."""
 
     domains = 1
-    rules = (VAL,)
 
     def __init__(self, data: TaskData, budget: Budget, seed: int, runtime: Runtime) -> None:
         self.data, self.seed, self.runtime = data, seed, runtime
+        self.rules = (data.rule,)
         steps = -(-len(data.indices["train"]) // budget.batch_size)
         self.schedule = Schedule(budget.epochs * steps, budget.batch_size, budget.lr, steps, None, None)
-        self.out_splits = self.source_splits = {VAL: data.split(VAL)}
+        self.out_splits = self.source_splits = {VAL: data.split(VAL)} if len(data.indices[VAL]) else {}
         self.held_out_in = {}
 
     def training_batches(self, first_step: int) -> Generator[Batch, None, None]:
@@ -116,7 +127,11 @@ class TaskDataModule(DataModule):
         return list(self._order(epoch)[number * size : (number + 1) * size].tolist())
 
     def select(self, rule: str, candidates: Sequence[Candidate]) -> int:
-        return best([candidate.out_accuracy[rule] for candidate in candidates])
+        if rule == LAST:
+            return len(candidates) - 1
+        # The start has a zero head. A tiny task's first epochs often fail to beat it, and a tie is its own.
+        first = 1 if self.data.task.tiny and len(candidates) > 1 else 0
+        return first + best([candidate.out_accuracy[VAL] for candidate in candidates[first:]])
 
     def _order(self, epoch: int) -> Indices:
         random = np.random.RandomState([self.seed, 0, Draw.TRAINING_BATCH, epoch])

@@ -24,6 +24,7 @@ from carom.models.tensors import read_tensors
 from carom.records import metrics
 from carom.records.files import read_json, write_bytes, write_json
 from carom.records.identity import digest
+from carom.records.selection import Candidate
 from carom.records.transfer import FITS, FORMAT, TransferFolder
 from carom.transfer.context import TransferContext, lock_stage, tensor_digest
 from carom.transfer.data import VAL, TaskData, TaskDataModule
@@ -59,7 +60,7 @@ class Start:
 
 
 class Fit(NamedTuple):
-    """A finished fit, at the epoch that was best on the validation split."""
+    """A finished fit, at the epoch that its task's rule chose."""
 
     folder: TransferFolder
     tensors: dict[str, Tensor]
@@ -75,6 +76,9 @@ def fit(context: TransferContext, data: TaskData, budget: Budget, start: Start) 
     identity = context.settings.fit_identity(budget) | start.identity()
     if not start.prompted:
         identity = {k: v for k, v in identity.items() if not k.startswith("tuning.")} | {"tuning": "head"}
+    if data.task.tiny or data.rule != VAL:
+        # Apart from older fits of such a task, which may have ended at their start.
+        identity |= {"selection": data.rule}
     folder = context.stage_folder(FITS, data, identity)
     with lock_stage(folder):
         if not folder.model.exists():
@@ -85,14 +89,18 @@ def fit(context: TransferContext, data: TaskData, budget: Budget, start: Start) 
     return Fit(folder, tensors, json.loads(metadata["run"]))
 
 
-def accuracy_on(test: TaskData, context: TransferContext, found: Fit) -> float:
-    """Scores a fit on the test split, and stores the result for later calls."""
+def accuracy_on(data: TaskData, split: str, context: TransferContext, found: Fit) -> Any:
+    """Scores a fit on a split, and stores the result for later calls. An empty split gives None."""
+    if not len(data.indices[split]):
+        return None
     with lock_stage(found.folder):
-        if not (path := found.folder.path / f"test-{test.content}.json").exists():
-            model = FlatModel(classifier := context.classifier(test, PROMPTS in found.tensors))
-            images = context.inputs_for(classifier, test).split("test")
+        if not (path := found.folder.path / f"{split}-{data.content}.json").exists():
+            model = FlatModel(classifier := context.classifier(data, PROMPTS in found.tensors))
+            images = context.inputs_for(classifier, data).split(split)
             point = torch.cat([found.tensors[name].reshape(-1) for name in model.trainable])
-            [scored] = score(model, point, {"": images}, "testing", context.runtime).values()
+            [scored] = score(
+                model, point, {"": images}, f"scoring the {split} split", context.runtime
+            ).values()
             write_json(path, {"format": FORMAT, "accuracy": scored.accuracy})
         return float(read_json(path, FORMAT)["accuracy"])
 
@@ -109,6 +117,10 @@ class _FitModule(TuningModule):
             model, epochs, folder, tracker, Method(), epochs.schedule, Optimization(), seed, title
         )
         self.teacher = start.teacher
+
+    def record(self, step: int, values: dict[str, Any], candidate: Candidate | None) -> None:
+        # Without validation images, a candidate has no accuracy to log.
+        super().record(step, values, candidate if self.data.out_splits else None)
 
     def minibatch(self, batch: Batch) -> Minibatch:
         plain = super().minibatch(batch)
@@ -133,13 +145,13 @@ def _tune(
         model.get_parameter(PROMPTS).data.copy_(start.prompt)
     module = _FitModule(model, epochs, folder, start)
     module.tune()
-    chosen, point = module.scoreboard.choice(VAL)
+    chosen, point = module.scoreboard.choice(data.rule)
     module.flat.load(point)
     run = {
-        "rule": VAL,
+        "rule": data.rule,
         "step": chosen.step,
         "epoch": chosen.step // epochs.schedule.eval_every,
-        "val_accuracy": chosen.out_accuracy[VAL],
+        "val_accuracy": chosen.out_accuracy.get(VAL),
         "seconds": module.seconds,
         "trained_on": {**start.trained_on, task.name: fingerprint_images(data.digests)},
         "numbered_classes": task.catalog.layout == VTAB,

@@ -78,6 +78,8 @@ class Library:
         settings, trained = self.context.settings, []
         for data in self.tasks:
             found = from_scratch(self.context, data, settings.sources.budget, settings.sources.shared_init)
+            if found.run["epoch"] == 0:
+                log.warning(f"The source {data.name} is untrained: no epoch beat its start on validation.")
             classes = () if data.task.catalog.layout == VTAB else data.classes
             trained.append(Source(data.name, found.prompt, found.run["trained_on"], self._shares(classes)))
         return [*trained, *self.files]
@@ -85,7 +87,7 @@ class Library:
     def _other_tasks(self) -> dict[str, TaskData]:
         settings, tasks = self.context.settings, {}
         for name in settings.source_tasks:
-            task = settings.suite.open(name, settings.seed, settings.max_images)
+            task = self.context.task(name)
             data = self.context.task_data(task, ("train", "val"))
             if task.signature == self.target.signature or overlaps(
                 fingerprint_images(data.digests), self._images

@@ -28,7 +28,7 @@ class Passes:
     def __init__(self, context: TransferContext, data: TaskData) -> None:
         self.context = context
         self.data = data
-        self.labels = torch.tensor([data.task.domain.labels[i] for i in data.indices["train"].tolist()])
+        self.labels = torch.tensor(data.labels("train"))
 
     def features(self, prompt: Tensor | None) -> Tensor:
         """The features under a prompt, shape (n, d). With None, those of the backbone alone."""

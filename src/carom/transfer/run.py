@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from carom.records.files import share_file, write_bytes
 from carom.records.identity import digest
 from carom.records.result import versions
 from carom.records.transfer import Transfer, read_transfer, write_transfer
+from carom.transfer.advice import caveats
 from carom.transfer.context import TransferContext
 from carom.transfer.data import TaskData
 from carom.transfer.fit import Start, accuracy_on, fit
@@ -31,9 +33,11 @@ def transfer(settings: TransferSettings, config_text: str) -> Transfer:
     # A finished one is only read, and its disk may be read-only.
     finished = folder.result.exists() and folder.data.exists()
     hardware = replace(settings.hardware, accelerator="cpu", devices=1) if finished else settings.hardware
+    # One that records no selection was split before tiny tasks kept their classes, and is checked that way.
+    earlier = folder.result.exists() and "selection" not in read_transfer(folder.result).data
     with one_device(hardware, settings.output_dir) as runtime:
-        context = TransferContext(settings, runtime)
-        task = settings.suite.open(settings.target, settings.seed, settings.max_images)
+        context = TransferContext(settings, runtime, keep_classes=not earlier)
+        task = context.task(settings.target)
         data, test = context.task_data(task, ("train", "val")), context.task_data(task, ("test",))
         library = Library(context, data, test)
         described = _described(data, test, library)
@@ -45,6 +49,11 @@ def transfer(settings: TransferSettings, config_text: str) -> Transfer:
             folder.bind_data(described | {"settings": settings.identity()})
             if folder.result.exists():
                 log.info("This transfer is already finished.")
+                if earlier and task.tiny:
+                    log.warning(
+                        f"An earlier carom made it, which could leave a task as small as {task.name} "
+                        f"untrained. To tune it anew, delete {folder.path}."
+                    )
                 return read_transfer(folder.result)
             with folder.noting_failure():
                 write_bytes(folder.config, config_text.encode())
@@ -71,8 +80,15 @@ def _transfer(
 
     # Every choice is made by now.
     for share, single in zip(weighed.shares, weighed.singles, strict=False):
-        share.test_accuracy = accuracy_on(test, context, single)
-    return Transfer(
+        share.test_accuracy = accuracy_on(test, "test", context, single)
+    labels = data.labels("train")
+    training = {
+        "tiny": data.task.tiny,
+        "selection": data.rule,
+        "train_accuracy": accuracy_on(data, "train", context, tuned),
+        "train_chance": max(Counter(labels).values()) / len(labels),
+    }
+    record = Transfer(
         target=settings.target,
         arch=settings.arch.name,
         weighting=name,
@@ -80,10 +96,10 @@ def _transfer(
         settings=settings.identity(),
         epoch=tuned.run["epoch"],
         val_accuracy=tuned.run["val_accuracy"],
-        test_accuracy=accuracy_on(test, context, tuned),
+        test_accuracy=accuracy_on(test, "test", context, tuned),
         sources=weighed.shares,
         mixing=weighed.mixing,
-        data=described,
+        data=described | training,
         cost={
             "forward_passes": weighed.forward_passes,
             "gradient_passes": weighed.gradient_passes,
@@ -92,6 +108,8 @@ def _transfer(
         },
         versions=versions(),
     )
+    # Among the notes, so that reports show them too.
+    return replace(record, data=record.data | {"notes": [*described["notes"], *caveats(record)]})
 
 
 def _described(data: TaskData, test: TaskData, library: Library) -> dict[str, Any]:

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from carom.engine.minibatch import Distillation
+from carom.errors import InputError
 from carom.progress import progress_bar
 from carom.records.selection import best
 from carom.records.transfer import Mixing, Share
 from carom.transfer.context import TransferContext
-from carom.transfer.data import TaskData
+from carom.transfer.data import VAL, TaskData
 from carom.transfer.fit import Fit, Start, fit
 from carom.transfer.library import Source
 from carom.transfer.mixing.hgprompt import mixture_weights
@@ -81,6 +82,11 @@ class Weigher:
         return replace(mixed, forward_passes=count, gradient_passes=count if aligns else 0)
 
     def _best_single(self) -> Weighed:
+        if not len(self.data.indices[VAL]):
+            raise InputError(
+                f"weighting=best_single chooses on the validation split, and {self.data.name} has no image "
+                "to spare for one. Add images, or use another weighting."
+            )
         singles = [fit(self.context, self.data, self.budget, _alone(source)) for source in self.sources]
         accuracies = [found.run["val_accuracy"] for found in singles]
         shares = self._shares(F.one_hot(torch.tensor(place := best(accuracies)), len(singles)), None)

@@ -66,7 +66,7 @@ class Suite:
                 f"{some(self._present.values(), 30)}. Name those to use with 'task.only=[A,B]'."
             )
 
-    def open(self, name: str, seed: int, most: int | None) -> Task:
+    def open(self, name: str, seed: int, most: int | None, keep_classes: bool = True) -> Task:
         if self.roots:
             catalog, given = index_task(replace(self._found[task_key(name)], name=name))
         else:
@@ -74,7 +74,7 @@ class Suite:
             [domain] = (domain for domain in whole.domains if task_key(domain.name) == task_key(name))
             catalog = replace(whole, domains=(replace(domain, name=name),))
             given = {WHOLE: np.arange(len(domain))}
-        return split_task(catalog, given, seed, self.images, most)
+        return split_task(catalog, given, seed, self.images, most, keep_classes)
 
     @property
     def _present(self) -> dict[str, str]:

@@ -20,7 +20,7 @@ from carom.transfer.tasks.find import WHOLE, FoundTask
 
 SPLIT_NAMES = ("train", "val", "test")
 # A head is fitted to all but a fold of the training images.
-_LEAST = {"train": 2, "val": 1, "test": 1}
+_LEAST_TRAIN = 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,11 @@ class Task:
     @property
     def name(self) -> str:
         return self.domain.name
+
+    @property
+    def tiny(self) -> bool:
+        """Whether it trains on under 50 images, or on under 5 a class and 500 in all."""
+        return len(self.splits["train"]) < min(max(50, 5 * len(self.catalog.classes)), 500)
 
     @cached_property
     def signature(self) -> str:
@@ -67,13 +72,22 @@ def index_task(found: FoundTask) -> tuple[Catalog, dict[str, Indices]]:
 
 
 def split_task(
-    catalog: Catalog, given: dict[str, Indices], seed: int, sizes: Sequence[int] | None, most: int | None
+    catalog: Catalog,
+    given: dict[str, Indices],
+    seed: int,
+    sizes: Sequence[int] | None,
+    most: int | None,
+    keep_classes: bool = True,
 ) -> Task:
-    """Draws the splits that did not come with the task, and cuts each to `most` images."""
+    """Draws the splits that did not come with the task, and cuts each to `most` images.
+
+    With `keep_classes`, a tiny task trains on every class, even if that empties the splits that were drawn.
+    """
     [domain] = catalog.domains
     _require_classes(catalog)
     random = np.random.RandomState([seed, 0, Draw.TASK_SPLIT])
     splits = {split: random.permutation(indices) for split, indices in given.items()}
+    trainable = splits[WHOLE if WHOLE in splits else "train"]
     if (whole := splits.pop(WHOLE, None)) is not None:
         splits = dict(zip(SPLIT_NAMES, _drawn(whole, sizes), strict=True))
     if "test" not in splits:
@@ -81,16 +95,17 @@ def split_task(
         splits["test"] = splits.pop("val") if "val" in splits else _fifth(splits)
     if "val" not in splits:
         splits["val"] = _fifth(splits)
-    for split, least in _LEAST.items():
-        if len(splits[split][:most]) < least:
-            raise InputError(
-                f"The {split} split of {domain.name} has {counted(len(splits[split][:most]), 'image')}, and "
-                f"needs {least}. Add images, or raise task.images or max_images."
-            )
     labels, kept = np.array(domain.labels), {split: np.sort(splits[split][:most]) for split in SPLIT_NAMES}
+    if keep_classes and Task(catalog, kept).tiny:
+        kept = _with_every_class(kept, trainable, labels)
+    if len(kept["train"]) < _LEAST_TRAIN:
+        raise InputError(
+            f"The train split of {domain.name} has {counted(len(kept['train']), 'image')}, and needs "
+            f"{_LEAST_TRAIN}. Add images, or raise task.images or max_images."
+        )
     notes = list(catalog.notes)
     for split in ("val", "test"):
-        if split in given and not np.isin(labels[splits[split]], labels[splits["train"]]).any():
+        if split in given and not np.isin(labels[given[split]], labels[trainable]).any():
             raise InputError(f"The train and {split} splits of {domain.name} share no class. Rename them.")
         own = labels[kept[split]]
         if len(lost := own[~np.isin(own, labels[kept["train"]])]):
@@ -98,6 +113,26 @@ def split_task(
             names = some(catalog.classes[n] for n in np.unique(lost))
             notes.append(f"The train split of {domain.name} lacks the classes of {count}: {names}.")
     return Task(replace(catalog, notes=tuple(notes)), kept)
+
+
+def _with_every_class(splits: dict[str, Indices], trainable: Indices, labels: Indices) -> dict[str, Indices]:
+    """Gives the training split one of the shuffled `trainable` images for each class that it lacks.
+
+    An image of its commonest class goes the other way, if one can be spared, so the sizes stay.
+    """
+    members = {split: set(indices.tolist()) for split, indices in splits.items()}
+    train = members["train"]
+    for label in np.setdiff1d(labels[trainable], labels[splits["train"]]):
+        taken = min(trainable[labels[trainable] == label].tolist(), key=members["test"].__contains__)
+        counts = np.bincount(labels[list(train)], minlength=1)
+        spared = [i for i in trainable.tolist() if i in train and labels[i] == counts.argmax()][1:2]
+        for own in members.values():
+            if taken in own:
+                own.remove(taken)
+                own.update(spared)
+        train.difference_update(spared)
+        train.add(taken)
+    return {split: np.array(sorted(own), dtype=np.int64) for split, own in members.items()}
 
 
 def _require_classes(catalog: Catalog) -> None:
