@@ -40,13 +40,22 @@ def write_timm(model: Classifier, arch: Architecture, classes: Sequence[str], pa
     with torch.random.fork_rng(devices=[]):
         plain = timm.create_model(**arguments).eval()
     plain.load_state_dict(state)
-    difference = checked_difference(model, arch.image_size, partial(_logits, model, plain, head), "timm")
+    forward = _forward(model, head is not None)
+
+    def logits(images: Tensor) -> Tensor:
+        # These are the lines that the user gets, so they cannot drift from the model.
+        x = (images - model.mean) / model.std
+        names: dict[str, Any] = {"torch": torch, "F": F, "model": plain, "saved": {"head": head}, "x": x}
+        exec("\n".join(forward), names)
+        return names["logits"]
+
+    difference = checked_difference(model, arch.image_size, logits, "timm")
 
     scaling = {
         name: [round(value / 255, 7) for value in model.get_buffer(name).flatten().tolist()]
         for name in ("mean", "std")
     }
-    lines = [*_loading(arguments, path), *_transform(arch, scaling), *_forward(model, head is not None)]
+    lines = [*_loading(arguments, path), *_transform(arch, scaling), *forward]
     saved = {
         # First, so that the file's first bytes show whose it is.
         "carom_format": 1,
@@ -112,13 +121,6 @@ def _with_head(model: Classifier, backbone: Any, arguments: dict[str, Any]) -> d
     return state if shapes == {name: tensor.shape for name, tensor in state.items()} else None
 
 
-def _logits(model: Classifier, plain: nn.Module, head: dict[str, Tensor] | None, images: Tensor) -> Tensor:
-    blocks = list(any_model.blocks_of(plain).values())
-    with any_model.pooled([blocks[number - 1] for number in model.middle]) as means:
-        output = plain((images - model.mean) / model.std)
-    return output if head is None else F.linear(model.head_inputs(torch.cat([output, *means], dim=1)), **head)
-
-
 def _loading(arguments: dict[str, Any], path: Path) -> list[str]:
     name = arguments["model_name"]
     options = "".join(f"{key}={value!r}, " for key, value in arguments.items() if key != "model_name")
@@ -149,15 +151,15 @@ def _forward(model: Classifier, separate_head: bool) -> list[str]:
     """The lines that make `logits` of `x`."""
     if not separate_head:
         return ["logits = model(x)"]
-    final = "F.normalize({})" if model.unit_features else "{}"
+    scaled = "F.normalize({})" if model.unit_features else "{}"
     if not model.middle:
-        return [f"logits = F.linear({final.format('model(x)')}, **saved['head'])"]
+        return [f"logits = F.linear({scaled.format('model(x)')}, **saved['head'])"]
     if model.features.plain:
         places = [number - 1 for number in model.middle]
         lines = [
             f"last, middle = model.forward_intermediates(x, {places}, return_prefix_tokens=True, "
             "output_fmt='NLC')",
-            f"final = {final.format('model.forward_head(last)')}",
+            "final = model.forward_head(last)",
             "means = [torch.cat(tokens, dim=1).mean(dim=1) for tokens in middle]",
         ]
     else:
@@ -167,10 +169,14 @@ def _forward(model: Classifier, separate_head: bool) -> list[str]:
             "hooks = [model.get_submodule(name).register_forward_hook("
             "lambda _, __, y, d=d: means.append(y.mean(d)))",
             f"         for name, d in {_positions(model)}]",
-            f"final = {final.format('model(x)')}",
+            "final = model(x)",
             "for hook in hooks: hook.remove()",
         ]
-    return [*lines, "logits = F.linear(torch.cat([final, *means], dim=1), **saved['head'])"]
+    return [
+        *lines,
+        f"features = torch.cat([{scaled.format('part')} for part in (final, *means)], dim=1)",
+        "logits = F.linear(features, **saved['head'])",
+    ]
 
 
 def _positions(model: Classifier) -> list[tuple[str, tuple[int, ...]]]:
