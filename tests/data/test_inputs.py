@@ -76,6 +76,8 @@ ONE_DOMAIN = {
         DAY, lambda s: f"{s.kind}/{split(s, 'ab' if s.kind == 'dog' else '.')}/{s.name}"
     ),
     "manifest": FLAT | {"labels.csv": csv(ROWS)},
+    "tabs in a text file": FLAT
+    | {"all.txt": csv([(*row, "x") for row in ROWS], "path,label,note").replace(",", "\t")},
     "split manifests": FLAT | {"train.csv": csv(ROWS[:4]), "test.csv": csv(ROWS[4:])},
     "json lines": FLAT | {"m.jsonl": "\n".join(json.dumps({"file": p, "class": k}) for p, k in ROWS)},
     "predictions": CLASSES
@@ -192,6 +194,24 @@ def test_faults_are_named_without_keys_that_fit_lacks(tmp_path, content, message
     with pytest.raises(InputError, match=message) as raised:
         read(write(tmp_path / "set", content))
     assert "dataset." not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("typed", "warned"),
+    [
+        ("snow fox.", True),
+        ("snow foxx", True),
+        ("snow fox\0", True),
+        ("snow fox\tat dusk", True),
+        ("Snow_Fox", False),
+        ("snow owl", False),
+    ],
+)
+def test_a_slip_in_one_label_is_not_made_a_class_in_silence(tmp_path, typed, warned):
+    rows = [*ROWS, ("1.png", typed)]
+    lines = "\n".join(json.dumps({"path": path, "label": kind}) for path, kind in rows)
+    images = read(write(tmp_path, FLAT | files("1.png") | {"m.jsonl": lines}))
+    assert any(f"{typed!r} beside 'snow fox'" in note for note in images.notes) == warned
 
 
 def test_domains_may_lack_classes(tmp_path):

@@ -18,6 +18,10 @@ from carom.errors import InputError
 _NO_VALUE = re.compile(r"NaN|nan|-?inf|NA|<NA>|N/A|n/a|NULL|\\N|#N/A|#[A-Z/0]+[!?]")
 # mug and mugs are this similar, and horse and house are not.
 _ALIKE = 0.85
+# A slip is seldom made more often than this.
+_FEW = 2
+# Signs are not among these, since B- is not B, nor C++ C.
+_STRAY = re.compile(r"^[\"']+|[.,;:\"'\0]+$|[\t\n].*")
 
 
 @dataclass(frozen=True)
@@ -159,12 +163,37 @@ def require_matching_classes(catalog: Catalog, training: bool) -> list[str]:
             f"The domains' class names do not match: no domain has both of {some(alike, 3)}. Give each class "
             "one name. If they are different classes, give them names that differ more."
         )
+    doubts = []
     if suspects := sorted({name for pair in rivals for name in pair}):
-        return [
+        doubts.append(
             f"These classes stand in some domains only, and are trained as different ones: {some(suspects)}. "
             "If two of them are one class, give it one name."
-        ]
-    return []
+        )
+    counts = Counter(classes[label] for domain in catalog.domains for label in domain.labels)
+    if slips := [f"{rare!r} beside {usual!r}" for rare, usual in _slips(counts)]:
+        doubts.append(
+            f"These look like slips of typing, and are trained as classes of their own: {some(slips, 5)}. "
+            "If they are slips, mend the labels."
+        )
+    return doubts
+
+
+def _slips(counts: Counter[str]) -> list[tuple[str, str]]:
+    """Pairs each class that may be a slip with the commoner one that it resembles.
+
+    They differ by stray punctuation or a further line, or by a letter where the first has hardly any images.
+    """
+    common = {spelling_key(name): name for name, count in counts.items() if count > _FEW}
+    usual: dict[str, str] = {}
+    slips = []
+    for name in sorted(counts, key=lambda name: (-counts[name], len(name))):
+        meant = usual.setdefault(spelling_key(_STRAY.sub("", name)), name)
+        if meant == name and counts[name] <= _FEW:
+            near = (common[key] for key in get_close_matches(spelling_key(name), common, cutoff=_ALIKE))
+            meant = next((other for other in near if _look_alike(name, other)), name)
+        if meant != name:
+            slips.append((name, meant))
+    return slips
 
 
 def match_classes(found: Sequence[str], known: Sequence[str], numbered: bool = False) -> list[int | None]:

@@ -7,16 +7,19 @@ from carom.data.benchmarks import Benchmark
 from carom.data.cache.folder import Cache
 from carom.data.layouts.annotations import read_annotations
 from carom.data.layouts.any_tree import PLAIN, is_class, read_any_tree
+from carom.data.layouts.columns import ROLES
 from carom.data.layouts.layout import USE_FIT, Layout
 from carom.data.layouts.lists import LIST_ENDINGS, domain_of, is_list, list_files, read_lists
 from carom.data.layouts.manifest import (
     MANIFEST_ENDINGS,
+    column_names,
     first_domain,
     is_manifest,
     is_predictions,
     read_manifests,
 )
 from carom.data.layouts.parquet import is_image_table, parquet_files, read_parquet
+from carom.data.layouts.text import glimpse
 from carom.data.layouts.tree import LIST_FOLDERS, find_domain_folders, read_tree
 from carom.data.layouts.walking import (
     contents,
@@ -183,7 +186,7 @@ def _in_file(path: Path, cache: Cache, lone: str | None = None) -> Layout:
         raise InputError(
             f"{path} is not a folder, a manifest (CSV, TSV, JSON Lines), a list file or parquet."
         )
-    if name.endswith(LIST_ENDINGS) and not is_manifest(path) and is_list(path):
+    if name.endswith(LIST_ENDINGS) and not is_manifest(path) and _is_plain_list(path):
         return read_lists([path], path.parent, lone)
     return read_manifests([path], lone)
 
@@ -242,10 +245,15 @@ def _lone_manifests(folder: Path) -> list[Path]:
     """The manifests without a domain column. Several must be the splits of one."""
     tables = files_ending(folder, (*MANIFEST_ENDINGS, ".txt"))
     found = [path for path in tables if is_manifest(path, False) and not is_predictions(path)]
-    found = [path for path in found if path.suffix.lower() != ".txt" or not is_list(path)]
+    found = [path for path in found if path.suffix.lower() != ".txt" or not _is_plain_list(path)]
     if len({(path.suffix, domain_of(path)) for path in found}) > 1:
         raise _several(folder, found)
     return found
+
+
+def _is_plain_list(path: Path) -> bool:
+    """Whether it is a list file, and not a table whose further columns would run into the labels."""
+    return is_list(path) and len(column_names(path, glimpse(path), ROLES[:2])) <= 2
 
 
 def _several(folder: Path, manifests: Sequence[Path]) -> InputError:
