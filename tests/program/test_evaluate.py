@@ -129,6 +129,7 @@ def test_images_that_were_trained_on_are_told_by_content(photos):
     assert carom.evaluate(model, photos / "night").warnings == []
 
 
+@pytest.mark.slow
 def test_an_exported_run_warns_of_its_sources_and_not_of_its_target(train, command):
     make_tree(Path("tree"), ["a", "b", "c"])
     run = train("dataset=folder", "dataset.root=tree", "method=erm", "steps=1", "max_images=null")
@@ -144,6 +145,8 @@ def test_a_model_without_hashes_warns_by_the_domains_names(photos):
     (model := colour_model()).run["trained_on"] = {"Day": []}
     with pytest.warns(UserWarning, match="data named day, and its file does not record which"):
         carom.evaluate(model, photos)
+    model.run["settings"] = {"method": "zero_shot"}
+    assert carom.evaluate(model, photos).warnings == []
 
 
 def test_the_command_prints_and_writes_what_predict_gives(evaluate, photos, caplog):

@@ -71,7 +71,7 @@ def evaluate(
     images = read_labelled(data, Cache(), training=False, known=loaded.classes)
     domains = images.catalog.domains
     true, unknown = _true_classes(images, loaded.classes)
-    seen = {domain.name: loaded.trained_on(images.scans[domain.name].digests) for domain in domains}
+    seen = {domain.name: _trained_on(loaded, images.scans[domain.name].digests) for domain in domains}
     notes = [
         *images.notes,
         *_class_warnings(true, loaded.classes, unknown),
@@ -137,6 +137,15 @@ def _class_warnings(true: NDArray[np.int64], known: Sequence[str], unknown: Sequ
     return notes
 
 
+def _trained_on(model: "Model", digests: NDArray[np.void]) -> NDArray[np.bool_]:
+    return np.zeros(len(digests), bool) if _is_zero_shot(model) else model.trained_on(digests)
+
+
+def _is_zero_shot(model: "Model") -> bool:
+    """Whether it is a zero-shot run's export, which lists the run's sources but learnt nothing from them."""
+    return model.run.get("settings", {}).get("method") == "zero_shot" and not model.statistics
+
+
 def _knows_all_training(model: "Model") -> bool:
     """Whether the model has the hash of every training image. What began as a run has only a sample."""
     if "images" not in model.statistics:
@@ -147,6 +156,8 @@ def _knows_all_training(model: "Model") -> bool:
 
 def _training_warnings(model: "Model", seen: dict[str, NDArray[np.bool_]]) -> list[str]:
     """Says which domains hold images that the model was trained on. `seen` marks those that it knows."""
+    if _is_zero_shot(model):
+        return []
     notes, advice = [], "so the scores are too high for new images. Evaluate on others."
     if counts := +Counter({name: int(own.sum()) for name, own in seen.items()}):
         share = f"{counts.total():,} of the {counted(sum(map(len, seen.values())), 'image')}"

@@ -97,5 +97,6 @@ def _scale() -> PowerNorm:
 
 
 def _cut(name: str, length: int) -> str:
-    name = visible(name)
-    return name if len(name) <= length else f"{name[: length - 1]}…"
+    """Shortens a name in its middle, since long names often differ only at their ends."""
+    name, start = visible(name), length // 2
+    return name if len(name) <= length else f"{name[:start]}…{name[start + 1 - length :]}"
