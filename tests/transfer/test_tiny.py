@@ -1,6 +1,7 @@
 """A task of a few images trains on every class, and a model that has learnt nothing is called that."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ import torch
 from support.trees import make_tree
 
 import carom
+from carom.records.transfer import read_transfer
+from carom.transfer.advice import caveats
 from carom.transfer.tasks.suite import Suite
 
 SCRATCH = "weighting=scratch", "task.only=[few]"
@@ -47,6 +50,11 @@ def test_two_images_a_class_give_a_trained_model_and_a_pointer_to_adapt(transfer
     assert "too few to choose an epoch" in outcome.out
     assert "carom adapt MODEL --labels DATA" in outcome.out.splitlines()[-1]
     assert "warning:" not in outcome.out
+    assert "1 test image, so its test accuracy says little" in outcome.out
+
+    good = read_transfer(outcome.folder / "transfer.json")
+    assert "is undertrained" in [*caveats(replace(good, data=good.data | {"train_accuracy": 0.6}))][-1]
+    assert "than guessing, which gives 33.3%" in [*caveats(replace(good, test_accuracy=1 / 3))][-1]
 
 
 def test_one_image_a_class_is_all_trained_on_and_said_to_be_untested(transfer, command):

@@ -5,6 +5,10 @@ from collections.abc import Iterator
 from carom.data.names import counted, some
 from carom.records.transfer import Transfer
 
+_LEAST_TEST = 10
+# A tiny task's epoch is a step or two, and enough of them fit nearly all its images.
+_LEAST_TINY_FIT = 0.8
+
 
 def caveats(record: Transfer) -> Iterator[str]:
     """Yields a sentence for each reason to doubt the model or its accuracy."""
@@ -17,6 +21,8 @@ def caveats(record: Transfer) -> Iterator[str]:
         )
     if not splits["test"]:
         yield f"{name} needs all its images for training, so its model was not tested."
+    elif splits["test"] < _LEAST_TEST:
+        yield f"{name} has {counted(splits['test'], 'test image')}, so its test accuracy says little."
     if failure := _failure(record):
         yield f"warning: the model of {record.weighting} on {name} {failure} Raise epochs, or change lr."
 
@@ -46,4 +52,12 @@ def _failure(record: Transfer) -> str | None:
             f"is no better than chance on its own training images: {accuracy:.1%}, where always naming the "
             f"commonest class gives {chance:.1%}."
         )
+    if accuracy is not None and record.data["tiny"] and accuracy < _LEAST_TINY_FIT:
+        return (
+            f"is undertrained: after {counted(record.epoch, 'epoch')}, it gets only {accuracy:.1%} of its "
+            "own few training images right."
+        )
+    guess = 1 / len(record.data["classes"])
+    if record.test_accuracy is not None and record.test_accuracy <= guess:
+        return f"is no better on the test split than guessing, which gives {guess:.1%}."
     return None
