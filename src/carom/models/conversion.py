@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -38,8 +38,9 @@ def merged_backbone(model: Classifier) -> nn.Module:
     if model.tuning.rank:
         tuned = list(any_model.blocks_of(backbone).values())[model.features.first :]
         weights = [block.get_parameter(name) for block in tuned for name in attention_weights(block)]
-        for weight, update in zip(weights, model.features.lora.values(), strict=True):
-            weight += update.up @ update.down
+        updates: Any = model.features.lora.values()
+        for weight, update in zip(weights, updates, strict=True):
+            weight.copy_(update.merged(weight))
     return backbone
 
 

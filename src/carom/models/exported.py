@@ -61,7 +61,7 @@ def serialise(
         "input": "RGB from 0 to 255",
         **{name: model.get_buffer(name).flatten().tolist() for name in ("mean", "std")},
     }
-    described = {
+    described: dict[str, Any] = {
         "classes": list(classes),
         "backbone": asdict(arch) | {"digest": digest},
         "tuning": asdict(model.tuning),

@@ -108,8 +108,9 @@ def _with_head(model: Classifier, backbone: Any, arguments: dict[str, Any]) -> d
             return None
         weight = weight @ projection.weight
         bias = bias if projection.bias is None else model.head(projection.bias)
+    arguments = arguments | {"num_classes": len(weight)}
     with torch.device("meta"):
-        whole: Any = timm.create_model(**arguments | {"num_classes": len(weight)})
+        whole: Any = timm.create_model(**arguments)
     # A distilled model has two classifiers, and averages them.
     layers = found if isinstance(found := whole.get_classifier(), tuple) else (found,)
     state, shapes = backbone.state_dict(), {name: tensor.shape for name, tensor in whole.state_dict().items()}
