@@ -22,6 +22,18 @@ def silence() -> None:
 
 
 @contextmanager
+def printing_the_log() -> Iterator[None]:
+    """Prints carom's messages, for the commands that Hydra does not run."""
+    logger, handler = logging.getLogger("carom"), logging.StreamHandler(sys.stdout)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
 def warnings_in_the_log() -> Iterator[None]:
     """Shows each Python warning as one line, without the source that raised it."""
     with warnings.catch_warnings():

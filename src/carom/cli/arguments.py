@@ -14,6 +14,10 @@ def add_weights(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--weights", type=user_path, metavar="PATH", help=about)
 
 
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
 def add_cache_dir(parser: argparse.ArgumentParser) -> None:
     about = "carom's cache (default: $CAROM_CACHE, else your cache folder)"
     parser.add_argument("--cache-dir", metavar="DIR", help=about)

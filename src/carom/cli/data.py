@@ -1,11 +1,8 @@
 """`carom data check` and `carom data download`: inspecting and fetching datasets."""
 
 import argparse
-import logging
 import os
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import partial
 
 from carom.api.data import check, download, known_name
@@ -13,11 +10,12 @@ from carom.cli.arguments import add_cache_dir, user_path
 from carom.data.benchmarks import BENCHMARKS
 from carom.data.download.origins import ORIGINS
 from carom.data.layouts.discover import LAYOUTS
+from carom.progress import printing_the_log
 
 
 def main(arguments: Sequence[str]) -> None:
     options = _parser().parse_args(arguments)
-    with _printing_the_log():
+    with printing_the_log():
         options.action(options)
 
 
@@ -104,14 +102,3 @@ def _parser() -> argparse.ArgumentParser:
             help="the folder that holds datasets (default: $CAROM_DATA, else data)",
         )
     return parser
-
-
-@contextmanager
-def _printing_the_log() -> Iterator[None]:
-    logger, handler = logging.getLogger("carom"), logging.StreamHandler(sys.stdout)
-    logger.setLevel(logging.INFO)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from carom.api.evaluate import evaluate
-from carom.cli.arguments import add_weights, user_path
+from carom.cli.arguments import add_device, add_weights, user_path
 from carom.progress import warnings_in_the_log
 from carom.report.evaluation.files import require_output
 
@@ -43,6 +43,6 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a page (.html), the scores (.json), or a row for each image (.csv); may be repeated",
     )
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_device(parser)
     add_weights(parser)
     return parser

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 from carom.api.predict import BATCH_SIZE, choose_device, label_images, open_model
 from carom.checks import PositiveInt, check
-from carom.cli.arguments import add_weights, user_path
+from carom.cli.arguments import add_device, add_weights, user_path
 from carom.data.given import find_images
 from carom.data.names import counted
 from carom.errors import InputError
@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="give the N likeliest classes, in the further columns label_2, confidence_2 and so on",
     )
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    add_device(parser)
     add("--batch-size", type=int, default=BATCH_SIZE, metavar="N", help="images in one pass (default: 32)")
     add_weights(parser)
     return parser

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from carom.data.assemble import PackedStrings, assemble
 from carom.data.cache.folder import Cache
 from carom.data.catalog import Catalog, Domain
 from carom.data.decoding import Unreadable, decode
+from carom.data.fingerprints import short_hashes
 from carom.data.given import Given, list_images, open_image
 from carom.data.labels import label_map, match_classes, require_matching_classes
 from carom.data.layouts.columns import cell_text
@@ -45,6 +47,13 @@ class Images:
     notes: list[str]
     numbered: bool = False
     unreadable: int = 0
+
+    @property
+    def hashes(self) -> NDArray[np.int64]:
+        """Each image's short hash, domain by domain."""
+        return np.concatenate(
+            [short_hashes(self.scans[domain.name].digests) for domain in self.catalog.domains]
+        )
 
     def match(self, known: Sequence[str]) -> list[int | None]:
         """The position of each of the catalog's classes among a model's, or None where it has none."""

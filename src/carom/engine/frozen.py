@@ -77,11 +77,7 @@ class FrozenWork:
         if not self.store.has_room(asked := sum(len(indices) * views for _, indices, views in parts)):
             # Refused at once, since looking for each of far too many views would take hours.
             self.store.make_room(max(0, asked - len(self.store)))
-        missing = [
-            (domain, indices[[self._name(View(domain, i, n)) not in self.store for i in indices.tolist()]], n)
-            for domain, indices, views in parts
-            for n in range(views)
-        ]
+        missing = self.missing(parts)
         if not (total := sum(len(indices) for _, indices, _ in missing)):
             return
         needed, cut = size_text(self.store.make_room(total)), self._model.stored_part
@@ -101,6 +97,14 @@ class FrozenWork:
             for count, views, pixels in read_ahead(decoded, chunks, max(1, self._runtime.loading.workers)):
                 self._compute(views, pixels)
                 bar.update(count)
+
+    def missing(self, parts: Sequence[tuple[Domain, Indices, int]]) -> list[tuple[Domain, Indices, int]]:
+        """For each domain and each view's number, the images whose view is not in the store."""
+        return [
+            (domain, indices[[self._name(View(domain, i, n)) not in self.store for i in indices.tolist()]], n)
+            for domain, indices, views in parts
+            for n in range(views)
+        ]
 
     def inputs(self, samples: Sequence[Sample], numbers: Sequence[int] | None = None) -> NDArray[Any]:
         """The stored arrays of some images' views, by default the plain ones."""

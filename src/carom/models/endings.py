@@ -25,6 +25,13 @@ def require_output(path: Path) -> None:
         raise InputError(f"A model's name must end in .safetensors, .onnx, .pth or .pt, and {path} does not.")
 
 
+def require_model_path(path: Path) -> None:
+    """Refuses a path that carom's own format may not take: another ending, or a file that is no model."""
+    if path.suffix != OWN:
+        raise InputError(f"A model's name must end in .safetensors, and {path} does not.")
+    require_output(path)
+
+
 def _is_model(path: Path) -> bool:
     if not path.is_file():
         return False

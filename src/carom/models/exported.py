@@ -26,7 +26,7 @@ from carom.models.backbones.build import build_backbone
 from carom.models.backbones.locate import locate_weights, weights_digest
 from carom.models.classifier import Classifier
 from carom.models.conversion import Converted
-from carom.models.endings import ONNX, OWN, TIMM, require_output
+from carom.models.endings import ONNX, TIMM, require_output
 from carom.models.settings import Architecture, Tuning
 from carom.models.tensors import read_tensors
 from carom.records.files import write_bytes
@@ -87,7 +87,8 @@ class Model(Classifier):
     """A trained classifier that knows its `classes` and how to `preprocess` an image.
 
     `run` says how it was made, and `digest` is the hash of the backbone's weights if they are a local file.
-    `statistics` are what `carom fit` keeps of the training images, for `carom adapt`.
+    `statistics` are what `carom fit` keeps of the training images, for `carom adapt`. `report` is what
+    `carom.fit` or `carom.adapt` has just found, and is not saved with the model.
     """
 
     def __init__(
@@ -106,6 +107,7 @@ class Model(Classifier):
         self.digest: str | None = None
         self.run: dict[str, Any] = {}
         self.statistics: dict[str, Tensor] = {}
+        self.report: Any = None
 
     @property
     def calibrated(self) -> bool:
@@ -136,13 +138,6 @@ class Model(Classifier):
         if odd := shapes.items() ^ own.items():
             raise InputError(f"The tensor {min(odd)[0]} in {path} does not fit the model that it describes.")
         self.load_state_dict(tensors, strict=False)
-
-
-def require_model_path(path: Path) -> None:
-    """Refuses a path that carom's own format may not take: another ending, or a file that is no model."""
-    if path.suffix != OWN:
-        raise InputError(f"A model's name must end in .safetensors, and {path} does not.")
-    require_output(path)
 
 
 def write_model(model: Model, path: Path) -> Converted | None:

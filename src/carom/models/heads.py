@@ -35,6 +35,9 @@ def text_head(
             f"The text tower of {arch.text_model} or its tokenizer cannot be built ({reason_of(error)}). "
             "SigLIP's and some others need the hub, and `pip install transformers sentencepiece`."
         ) from error
+    if getattr(tower.text, "pool_type", None) == "argmax" and tower.text.attn_mask is not None:
+        # Under a causal mask, the padding after a text's end cannot reach it. It is most of the 77 tokens.
+        tokens = tokens[:, : int(tokens.argmax(dim=1).max()) + 1]
     embeddings = []
     with progress_bar("class names", "texts", len(texts), brief=True) as bar:
         for part in tokens.split(_BATCH):

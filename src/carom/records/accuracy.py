@@ -1,20 +1,30 @@
 """How far an accuracy can be trusted, and how well probabilities match it."""
 
+from collections.abc import Sequence
+from statistics import NormalDist
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 BINS = 15
+_Z = NormalDist().inv_cdf(0.975)
 
 
-def interval(correct: int, count: int) -> tuple[float, float]:
+def interval(correct: float, count: float) -> tuple[float, float]:
     """Wilson's 95% interval of an accuracy, as fractions. Without images it is all of 0 to 1."""
-    # Imported here, since it takes most of a second.
-    from scipy.stats import binomtest
-
+    # scipy has it for whole numbers only, and takes a second to import.
     if not count:
         return 0.0, 1.0
-    low, high = binomtest(int(correct), int(count)).proportion_ci(method="wilson")
-    return float(low), float(high)
+    middle, reach = correct + _Z**2 / 2, _Z * (correct * (count - correct) / count + _Z**2 / 4) ** 0.5
+    low, high = (float(end / (count + _Z**2)) for end in (middle - reach, middle + reach))
+    return low if correct else 0.0, high if correct < count else 1.0
+
+
+def paired_interval(groups: Sequence[NDArray[np.float64]]) -> tuple[float, tuple[float, float]]:
+    """The mean of the groups' mean differences, each from pairs on one image, and its 95% interval."""
+    mean = float(np.mean([group.mean() for group in groups]))
+    reach = _Z * float(sum(group.var() / max(1, len(group) - 1) for group in groups)) ** 0.5 / len(groups)
+    return mean, (max(-1.0, mean - reach), min(1.0, mean + reach))
 
 
 def calibration_bins(

@@ -89,6 +89,27 @@ def dots(chart: Chart) -> Figure:
     return figure
 
 
+def site_dots(rows: dict[str, dict[str, tuple[float, float, float]]]) -> Figure:
+    """Draws accuracies, given as fractions with their intervals: a row for each site, a mark for each head."""
+    heads = list(next(iter(rows.values())))
+    figure = Figure((7, 1.1 + 0.5 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    for number, (head, colour, marker) in enumerate(
+        zip(heads, (BLUE, ORANGE, GREEN, PURPLE), "o^sD", strict=False)
+    ):
+        values, low, high = 100 * np.transpose([row[head] for row in rows.values()])
+        heights = np.arange(len(rows)) + 0.2 * (number - (len(heads) - 1) / 2)
+        axes.hlines(heights, low, high, color=colour)
+        axes.plot(values, heights, marker, color=colour, markersize=5, label=head)
+    for place in range(1, len(rows), 2):
+        axes.axhspan(place - 0.5, place + 0.5, color="#f3f4f6", zorder=0)
+    axes.set(xlabel="accuracy (%)", ylim=(len(rows) - 0.5, -0.5))
+    axes.set_yticks(range(len(rows)), [wrapped(name, 28) for name in rows])
+    axes.grid(axis="x", color="#ddd")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
 def column(table: Table, name: str) -> NDArray[np.float64]:
     """Returns a table's column as an array. What was not measured becomes NaN, which is not drawn."""
     return np.array([row[name] for row in table], dtype=float)

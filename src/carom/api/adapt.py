@@ -1,0 +1,156 @@
+"""Adapting a model to a new site."""
+
+import copy
+import os
+import warnings
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from carom.api.fit import runtime_on
+from carom.api.predict import moved_to, open_model
+from carom.data.cache.folder import Cache
+from carom.data.inputs import Images, read_labelled, read_unlabelled, require_present
+from carom.data.labels import unknown_classes
+from carom.data.names import counted
+from carom.errors import InputError
+from carom.heads.adaptation import Sources, adapt_head, sources_like
+from carom.heads.inputs import read_inputs, samples_of
+from carom.heads.linear import Head
+from carom.heads.moments import some_rows
+from carom.models.exported import Model
+from carom.report.adaptation import AdaptReport
+from carom.report.document import visible
+
+# Fewer unlabelled images are too little evidence, and more add only time.
+FEWEST_IMAGES, MOST_IMAGES = 20, 5000
+
+
+def adapt(
+    model: Model | str | os.PathLike[str],
+    images: Any = None,
+    labels: Any = None,
+    *,
+    device: str | None = None,
+    weights: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Returns a copy of the model for a new site, whose `report` says what changed.
+
+    `images` are the site's unlabelled images, in any form that `predict` takes. `labels` is labelled data, in
+    any form that `fit` takes, or else a list with the class of each of the `images`.
+    """
+    if images is None and labels is None:
+        raise InputError(
+            "Adapting needs the new site's images: give --images FOLDER, --labels DATA, or both."
+        )
+    if images is not None and _is_label_list(labels):
+        images, labels = None, (images, labels)
+    for data in (images, labels):
+        require_present(data)
+    runtime, cache, new = runtime_on(device), Cache(), open_model(model, weights)
+    if new is model:
+        new = copy.deepcopy(new)
+    labelled = None if labels is None else read_labelled(labels, cache, training=False, known=new.classes)
+    unlabelled = None if images is None else read_unlabelled(images, cache)
+    notes = [note for read in (labelled, unlabelled) if read for note in read.notes]
+    true = _model_labels(labelled, new) if labelled else torch.zeros(0).long()
+    known, known_hashes = torch.arange(len(true)), labelled.hashes if labelled else np.zeros(0, np.int64)
+    fresh = _fresh_rows(unlabelled, known_hashes, new, notes) if unlabelled else torch.zeros(0).long()
+    for note in notes:
+        warnings.warn(visible(note), stacklevel=2)
+
+    counts = {"labelled": len(known), "unlabelled": len(fresh), "warnings": notes}
+    if not len(known) and len(fresh) < FEWEST_IMAGES:
+        reason = (
+            f"Without labels it takes {FEWEST_IMAGES} different images or more, and there are {len(fresh)}."
+        )
+        new.report = AdaptReport(changed=False, reason=reason, **counts)
+        return new
+
+    parts = []
+    with moved_to(new, runtime.device):
+        for read, rows in ((labelled, known), (unlabelled, fresh)):
+            if read and len(rows):
+                samples = samples_of(read)
+                parts.append(read_inputs(new, read, [samples[row] for row in rows.tolist()], cache, runtime))
+    inputs, old = (
+        torch.cat(parts),
+        Head(new.head.weight.detach().cpu().float(), new.head.bias.detach().cpu().float()),
+    )
+    kept = new.statistics
+    sources = Sources(kept["means"], kept["covariance"]) if "means" in kept else sources_like(old, inputs)
+    if not old.margin(sources.means, torch.ones(len(new.classes), dtype=torch.bool)) > 1e-6:
+        raise InputError("The model's head is untrained, so there is nothing to adapt. Use `carom fit`.")
+    adapted = adapt_head(old, sources, inputs, true)
+    if not adapted.strength:
+        reason = (
+            "The images seem to show only one or two classes, which cannot tell how the others look there."
+        )
+        new.report = AdaptReport(changed=False, reason=reason, **counts)
+        return new
+
+    before, after = (head(inputs).argmax(dim=1) for head in (old, adapted.head))
+    new.report = AdaptReport(
+        changed=True,
+        strength=adapted.strength,
+        changed_answers=int((before != after).sum()),
+        classes={
+            name: {
+                "labels": int((true == label).sum()),
+                "before": int((before == label).sum()),
+                "after": int((after == label).sum()),
+            }
+            for label, name in enumerate(new.classes)
+        },
+        **counts,
+    )
+    new.head.load_state_dict(vars(adapted.head))
+    trained = np.union1d(kept["images"].numpy() if "images" in kept else known_hashes, known_hashes)
+    new.statistics = kept | ({"means": adapted.means} if "means" in kept else {})
+    if len(trained):
+        new.statistics["images"] = torch.from_numpy(trained)
+    history = {
+        key: value
+        for key, value in asdict(new.report).items()
+        if key in ("labelled", "unlabelled", "strength")
+    }
+    new.run = new.run | {"calibrated": False, "adapted": [*new.run.get("adapted", []), history]}
+    return new
+
+
+def _is_label_list(labels: Any) -> bool:
+    if hasattr(labels, "tolist"):
+        return True
+    return isinstance(labels, list | tuple) and all(
+        isinstance(label, str | int | np.generic) for label in labels
+    )
+
+
+def _model_labels(labelled: Images, model: Model) -> Tensor:
+    """Each image's class, as a position among the model's."""
+    matched, catalog = labelled.match(model.classes), labelled.catalog
+    if unknown := [name for name, place in zip(catalog.classes, matched, strict=True) if place is None]:
+        raise InputError(
+            f"{unknown_classes(unknown, model.classes)} Adapting adds no classes: rename or remove those "
+            f"images, or use `carom fit`. The labels were read as {catalog.found}."
+        )
+    return torch.tensor([matched[label] for domain in catalog.domains for label in domain.labels])
+
+
+def _fresh_rows(unlabelled: Images, labelled: Any, model: Model, notes: list[str]) -> Tensor:
+    """The rows of the unlabelled images to use: each image once, and none that has a label."""
+    hashes, rows = np.unique(unlabelled.hashes, return_index=True)
+    rows = np.sort(rows[~np.isin(hashes, labelled)])
+    digests = np.concatenate([scan.digests for scan in unlabelled.scans.values()])
+    if seen := int(model.trained_on(digests[rows]).sum()):
+        notes.append(
+            f"The model was trained on {counted(seen, 'image')} of the new site's. Is it the right folder?"
+        )
+    if len(rows) > MOST_IMAGES:
+        notes.append(
+            f"Using a random {MOST_IMAGES:,} of the {len(rows):,} unlabelled images, which is plenty."
+        )
+    return some_rows(torch.from_numpy(rows), MOST_IMAGES)

@@ -1,0 +1,118 @@
+"""Nested validation: a blend for all the data, and one for each held-out site that never saw that site."""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from carom.heads.blend import HeldOut, blend_of, choose_weights, usual_weights
+from carom.heads.candidates import PROBES, ZERO_SHOT, fit_candidates, most_images
+from carom.heads.linear import Head
+from carom.heads.moments import Features, Moments, some_rows
+from carom.progress import progress_bar
+
+# The fits grow with the square of this. More sites are held out several at a time.
+MOST_GROUPS = 6
+# Inside one site.
+FOLDS = 4
+
+Cells = frozenset[int]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What some images lead to: the blend's `head` and `weights`, and its `baselines`.
+
+    `accuracies` are the candidates' on the folds that chose it. They are empty if nothing could be held out.
+    """
+
+    head: Head
+    weights: dict[str, float]
+    accuracies: dict[str, float]
+    baselines: dict[str, Head]
+
+
+class Search:
+    """Divides the images into cells, and fits the candidates once for each set of cells that is trained on.
+
+    A cell is a site or several. With fewer than three sites it is a fold of one, since a choice that has
+    only one site to learn from must be validated inside it.
+    """
+
+    def __init__(self, features: Features, text: Head | None) -> None:
+        self.features, self.text = features, text
+        sites = int(features.sites.max()) + 1
+        self._folds = FOLDS if sites < 3 else 1
+        self._cell = features.sites % MOST_GROUPS * self._folds + fold_numbers(features, self._folds)
+        self.everything: Cells = frozenset(self._cell.unique().tolist())
+        self._moments = {cell: Moments.of(features, self.rows(frozenset([cell]))) for cell in self.everything}
+        self._fitted: dict[Cells, dict[str, Head]] = {}
+
+    def rows(self, cells: Cells) -> Tensor:
+        return torch.isin(self._cell, torch.tensor(list(cells))).nonzero()[:, 0]
+
+    def moments(self, cells: Cells) -> Moments:
+        return reduce(operator.add, (self._moments[cell] for cell in sorted(cells)))
+
+    def held_out(self, cells: Cells) -> list[Cells]:
+        """The parts of these cells that are held out in turn: sites if there are several, or else folds."""
+        groups = sorted({cell // self._folds for cell in cells})
+        if len(groups) > 1:
+            return [frozenset(cell for cell in cells if cell // self._folds == group) for group in groups]
+        return [frozenset([cell]) for cell in sorted(cells)] if len(cells) > 1 else []
+
+    def run(self) -> dict[Cells, Choice]:
+        """Chooses a blend for everything, and for what is left when each part is held out."""
+        trained = [self.everything, *(self.everything - part for part in self.held_out(self.everything))]
+        needed = dict.fromkeys([*trained, *(own - part for own in trained for part in self.held_out(own))])
+        with progress_bar("fitting heads", "fits", len(needed) + len(trained), brief=True) as bar:
+            for cells in needed:
+                self._fitted[cells] = fit_candidates(
+                    self.features, self.rows(cells), self.moments(cells), self.text
+                )
+                bar.update()
+            choices = {}
+            for cells in trained:
+                choices[cells] = self._choose(cells)
+                bar.update()
+        return choices
+
+    def _choose(self, cells: Cells) -> Choice:
+        heads, parts = self._fitted[cells], list(self._validation(cells))
+        weights, accuracies = usual_weights(list(heads)), {}
+        if parts:
+            logits, labels = zip(*parts, strict=True)
+            folds = torch.repeat_interleave(torch.tensor(list(map(len, labels))))
+            held = HeldOut(list(heads), torch.cat(logits, dim=1), torch.cat(labels), folds)
+            weights, accuracies = choose_weights(held), held.accuracies()
+        baselines = {ZERO_SHOT: heads[ZERO_SHOT]} if self.text else {}
+        baselines["probe"] = heads[max(PROBES, key=lambda name: accuracies.get(name, 0))]
+        return Choice(blend_of(heads, weights), weights, accuracies, baselines)
+
+    def _validation(self, cells: Cells) -> Iterator[tuple[Tensor, Tensor]]:
+        """For each held-out part, the logits of the candidates that were fitted without it, and its labels."""
+        features, parts = self.features, self.held_out(cells)
+        for part in parts:
+            rows = self.rows(part)
+            # The blend will have seen every class, so one that these candidates missed says nothing of it.
+            seen = torch.bincount(features.labels[self.rows(cells - part)], minlength=features.classes) > 0
+            rows = some_rows(rows[seen[features.labels[rows]]], most_images(features.classes) // len(parts))
+            if len(rows):
+                inputs = features.inputs[rows]
+                yield (
+                    torch.stack([head(inputs) for head in self._fitted[cells - part].values()]),
+                    features.labels[rows],
+                )
+
+
+def fold_numbers(features: Features, folds: int) -> Tensor:
+    """Deals each site's images out to folds, class by class, in a fixed random order."""
+    numbers = torch.zeros_like(features.sites)
+    for site in features.sites.unique():
+        rows = (features.sites == site).nonzero()[:, 0]
+        rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))]
+        numbers[rows[features.labels[rows].argsort(stable=True)]] = torch.arange(len(rows)) % folds
+    return numbers
