@@ -25,6 +25,8 @@ _SHARES_POWER = 0.5
 _SITE_WEIGHT = 2.0
 # An unlabelled image's weight beside labelled ones.
 _GUESS_WEIGHT = 0.25
+# So many classes show the shift as well as any more would.
+_MANY_CLASSES = 10
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,10 @@ class Sources:
 
 @dataclass(frozen=True)
 class Adapted:
-    """The new head and class means, and the classes' estimated `shares` of the images.
-
-    `strength` says how far the head went from the old one towards the site's.
-    """
+    """The new head and class means, and how far they went from the old ones towards the site's."""
 
     head: Head
     means: Tensor
-    shares: Tensor
     strength: float
 
 
@@ -60,17 +58,19 @@ def adapt_head(head: Head, sources: Sources, inputs: Tensor, labels: Tensor) -> 
     site = _Site(Head(old.weight @ root, old.bias), whitened(sources.means))
     points = whitened(inputs)
     assigned = site.assign(points, labels)
-    new, means = site.fit(points, assigned, with_covariance=True)
+    new, means, contrast = site.fit(points, assigned, with_covariance=True)
 
     shares = F.normalize(assigned.sum(dim=0), p=1, dim=0)
-    strength = _strength(shares, _directions(head(inputs), head(sources.means)), labelled=len(labels) > 0)
+    strength = _strength(site.old(points), site.old(site.means), shares, contrast)
+    if len(labels):
+        strength = max(strength, _ramp(_effective(shares), 0, min(len(shares), _MANY_CLASSES)))
     new = new * (strength * _size(site.old) / _size(new)) + site.old * (1 - strength)
     new = Head(torch.linalg.solve_triangular(root, new.weight, upper=False, left=False), new.bias).shifted(
         centre
     )
     # At the old head's size the probabilities are as sharp as the ones that were calibrated.
     new = new * (_size(Head(head.weight @ root, head.bias)) / _size(site.old))
-    return Adapted(new, site.means.lerp(means, strength) @ root.T + centre, shares, strength)
+    return Adapted(new, site.means.lerp(means, strength) @ root.T + centre, strength)
 
 
 def sources_like(head: Head, inputs: Tensor) -> Sources:
@@ -104,7 +104,7 @@ class _Site:
         logits = (self.fit(points[:known], sure)[0] if known else self.old)(open_points)
         folds, shares = torch.arange(len(open_points)) % _FOLDS, torch.ones(classes)
         for round_number in range(_ROUNDS):
-            logits *= _SHARPNESS / (logits.amax(dim=1) - logits.mean(dim=1)).mean().clamp(min=1e-6)
+            logits *= _SHARPNESS / _lead(logits)
             for _ in range(3):
                 guessed = (logits + _SHARES_POWER * shares.log()).log_softmax(dim=1).clamp(min=-40).exp()
                 shares = guessed.sum(dim=0) + 0.5
@@ -116,8 +116,10 @@ class _Site:
                 )
         return assigned
 
-    def fit(self, points: Tensor, assigned: Tensor, with_covariance: bool = False) -> tuple[Head, Tensor]:
-        """The old head, moved by the shared shift, plus GDA on the site's class means; and those means."""
+    def fit(
+        self, points: Tensor, assigned: Tensor, with_covariance: bool = False
+    ) -> tuple[Head, Tensor, float]:
+        """The old head, moved by the shared shift, plus GDA on the site's means; those; and the contrast."""
         counts = assigned.sum(dim=0)
         seen = assigned.T @ points / counts.clamp(min=1e-6)[:, None]
         trust = counts / (counts + _CLASS_PRIOR)
@@ -137,18 +139,32 @@ class _Site:
             weight = means - means.mean(dim=0)
             own = Head(weight, -weight.square().sum(dim=1) / 2).shifted(means.mean(dim=0))
         own = own.with_margin(means, counts >= 0) * float(contrast * _SITE_WEIGHT * trust.mean())
-        return Head(self.old.weight, contrast * self.old.bias).shifted(shift) + own, means
+        return Head(self.old.weight, contrast * self.old.bias).shifted(shift) + own, means, float(contrast)
 
 
-def _strength(shares: Tensor, directions: float, labelled: bool) -> float:
-    """How far to go, by the effective number of classes that the images show, and of their `directions`.
+def _strength(logits: Tensor, at_means: Tensor, shares: Tensor, contrast: float) -> float:
+    """How far unlabelled images may move the head, given the old one's logits for them and for the means.
 
-    Images of a class or two cannot tell the site's shift from those classes' own. Labels always count.
+    Images of a class or two cannot tell the site's shift from those classes' own. There are three signs of it.
     """
-    classes, shown = len(shares), float(1 / shares.square().sum())
-    by_shares = _ramp(shown, min(2, classes / 2), 0.85 * min(classes, 10))
-    by_directions = _ramp(directions, min(2, (classes - 1) / 2), 0.75 * min(classes - 1, 7))
-    return max(min(by_shares, by_directions), _ramp(shown, 0, min(classes, 10)) if labelled else 0.0)
+    classes = len(shares)
+    by_shares = _ramp(_effective(shares), min(2, classes / 2), 0.85 * min(classes, _MANY_CLASSES))
+    by_directions = _ramp(
+        _directions(logits, at_means), min(2, (classes - 1) / 2), 0.75 * min(classes - 1, 7)
+    )
+    # Images that the old head finds clear, but that differ little from each other, are mostly of one class.
+    by_contrast = _ramp(contrast - float(_lead(logits) / _lead(at_means)), -0.5, -0.25)
+    return min(by_shares, by_directions, by_contrast)
+
+
+def _effective(shares: Tensor) -> float:
+    """The effective number of classes."""
+    return float(1 / shares.square().sum())
+
+
+def _lead(logits: Tensor) -> Tensor:
+    """How far the likeliest class stands above the mean logit, on average."""
+    return (logits.amax(dim=1) - logits.mean(dim=1)).mean().clamp(min=1e-6)
 
 
 def _directions(logits: Tensor, at_means: Tensor) -> float:
