@@ -5,7 +5,7 @@ READY := .venv/.installed
 # One thread for each worker: torch's idle threads spin, and would slow the other workers severalfold.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: setup demo test test-all lint gpu-check bench bench-data bench-transfer
+.PHONY: setup demo test test-all lint gpu-check bench bench-fit bench-data bench-transfer
 
 setup: $(READY)
 
@@ -14,9 +14,9 @@ $(READY): pyproject.toml
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch $@
 
-# Warm-up and billiard on the built-in digits, with pretrained DINOv2.
+# Fits real CLIP to two sites of the built-in digits, adapts it to the third, and draws the gain.
 demo: $(READY)
-	$(BIN)/carom train arch.image_size=56
+	$(BIN)/python examples/demo.py
 
 test: $(READY)
 	$(PYTEST) -m 'not slow'
@@ -30,6 +30,11 @@ bench: $(READY)
 	$(BIN)/python benchmarks/store.py $(ARGS)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 	$(BIN)/python benchmarks/scaling.py $(ARGS)
+
+# What fit and adapt gain at held-out sites, and what fit costs. It needs the datasets under CAROM_DATA.
+bench-fit: $(READY)
+	$(BIN)/python benchmarks/new_site.py
+	$(BIN)/python benchmarks/fit_cost.py
 
 # Indexing and training memory at DomainNet's size. It writes 3 GB of small files to a temporary folder.
 bench-data: $(READY)
@@ -45,7 +50,7 @@ gpu-check:
 	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) benchmarks/gpu_check.py $(REPORT)
 
 lint: $(READY)
-	$(BIN)/ruff check src tests benchmarks
-	$(BIN)/ruff format --check src tests benchmarks
+	$(BIN)/ruff check src tests benchmarks examples
+	$(BIN)/ruff format --check src tests benchmarks examples
 	$(BIN)/mypy
 	$(BIN)/lint-imports

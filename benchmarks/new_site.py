@@ -22,7 +22,7 @@ from torch import Tensor
 
 import carom
 from carom.api.adapt import FEWEST_IMAGES
-from carom.api.fit import frozen_model, runtime_on
+from carom.api.fit import runtime_on
 from carom.config.presets import named_architecture
 from carom.data import digits
 from carom.data.cache.folder import Cache
@@ -30,6 +30,7 @@ from carom.data.inputs import read_labelled
 from carom.heads.adaptation import Sources, adapt_head
 from carom.heads.inputs import read_features
 from carom.heads.linear import Head
+from carom.heads.models import frozen_model
 from carom.models.backbones.locate import locate_weights
 from carom.models.heads import text_head
 from carom.records.accuracy import calibration_error
@@ -45,8 +46,7 @@ GAINS = [
     ("fit", "zero-shot"),
     *((f"adapt, {case}", "unadapted") for case in ("200 images", "10 images", "skewed", "two classes")),
     *((f"adapt, {case}, scored so", f"unadapted, {case}, scored so") for case in ("skewed", "two classes")),
-    *((f"StatA {start}, 200 images", "unadapted") for start in ("on zero-shot", "on fit")),
-    *((f"StatA on fit, {case}", "unadapted") for case in ("skewed", "two classes")),
+    *((f"StatA on fit, {case}", "unadapted") for case in ("200 images", "skewed", "two classes")),
     *((f"adapt, {k}-shot", other) for k in (1, 5) for other in ("unadapted", f"probe, {k}-shot")),
     ("adapt, 5-shot and 200 images", "unadapted"),
 ]
@@ -191,6 +191,8 @@ def tables(results: dict[str, dict[str, dict[str, Any]]]) -> str:
         "fit",
         "unadapted",
         "adapt, 200 images",
+        "StatA on zero-shot, 200 images",
+        "StatA on fit, 200 images",
         "adapt, 1-shot",
         "adapt, 5-shot",
     ]

@@ -145,3 +145,15 @@ def test_the_store_filled_in_the_devices_own_precision_follows_the_cpus(train, l
     own = train(*overrides, "trainer.accelerator=auto", "trainer.precision=auto", into="own").result
     assert own["billiard"]["start_loss"] == pytest.approx(cpu["billiard"]["start_loss"], rel=0.03)
     assert "Time: roughly" in train(*overrides, "trainer.accelerator=auto", "seed=1", "--dry-run").out
+
+
+def test_fit_with_lora_and_adapt_give_a_model_on_the_cpu(monkeypatch):
+    monkeypatch.setattr("carom.heads.finetuning._STEPS", (4,))
+    monkeypatch.setattr("carom.heads.finetuning.beyond_noise", lambda _: True)
+    labels, random = torch.arange(3).repeat(30), torch.Generator().manual_seed(0)
+    images = (torch.rand(90, 3, 8, 8, generator=random) + torch.eye(3)[labels, :, None, None]) / 2
+    model = carom.fit((images[:30], labels[:30]), arch="tiny", minutes=5, device=DEVICE)
+    adapted = carom.adapt(model, images=images[30:60], device=DEVICE)
+    assert adapted.report.changed
+    assert {tensor.device.type for tensor in adapted.state_dict().values()} == {"cpu"}
+    assert carom.evaluate(adapted, (images[60:], labels[60:]), device=DEVICE).accuracy == 1

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -148,8 +149,6 @@ def test_class_names_give_a_zero_shot_baseline(monkeypatch):
 
 @pytest.mark.parametrize("name", ["resnet18", "test_convnext.r160_in1k"])
 def test_other_backbones_get_middle_blocks(name):
-    from dataclasses import replace
-
     arch = replace(fitting.named_architecture(name), pretrained=False, image_size=32)
     model = fitting.frozen_model(arch, CLASSES)
     assert len(model.widths) == 3

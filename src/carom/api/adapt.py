@@ -3,7 +3,8 @@
 import copy
 import os
 import warnings
-from dataclasses import asdict
+from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from carom.heads.inputs import read_inputs, samples_of
 from carom.heads.linear import Head
 from carom.heads.moments import some_rows
 from carom.models.exported import Model
-from carom.report.adaptation import AdaptReport
+from carom.report.adaptation import AdaptReport, ClassCounts
 from carom.report.document import visible
 
 # Fewer unlabelled images are too little evidence, and more add only time.
@@ -62,63 +63,52 @@ def adapt(
     for note in notes:
         warnings.warn(visible(note), stacklevel=2)
 
-    counts = {"labelled": len(known), "unlabelled": len(fresh), "warnings": notes}
+    new.report = AdaptReport(changed=False, labelled=len(known), unlabelled=len(fresh), warnings=notes)
     if not len(known) and len(fresh) < FEWEST_IMAGES:
         reason = (
             f"Without labels it takes {FEWEST_IMAGES} different images or more, and there are {len(fresh)}."
         )
-        new.report = AdaptReport(changed=False, reason=reason, **counts)
+        new.report = replace(new.report, reason=reason)
         return new
-
     parts = []
     with moved_to(new, runtime.device):
         for read, rows in ((labelled, known), (unlabelled, fresh)):
             if read and len(rows):
                 samples = samples_of(read)
                 parts.append(read_inputs(new, read, [samples[row] for row in rows.tolist()], cache, runtime))
-    inputs, old = (
-        torch.cat(parts),
-        Head(new.head.weight.detach().cpu().float(), new.head.bias.detach().cpu().float()),
-    )
-    kept = new.statistics
+    _adapt_in_place(new, torch.cat(parts), true)
+    if len(known):
+        trained = new.statistics.get("images", torch.zeros(0).long()).numpy()
+        new.statistics["images"] = torch.from_numpy(np.union1d(trained, known_hashes))
+    return new
+
+
+def _adapt_in_place(model: Model, inputs: Tensor, true: Tensor) -> None:
+    """Adapts the head to the inputs, of which the first have the labels `true`, and completes the report."""
+    old, kept = Head(model.head.weight.detach().cpu(), model.head.bias.detach().cpu()), model.statistics
     sources = Sources(kept["means"], kept["covariance"]) if "means" in kept else sources_like(old, inputs)
-    if not old.margin(sources.means, torch.ones(len(new.classes), dtype=torch.bool)) > 1e-6:
+    if not old.margin(sources.means, torch.ones(len(model.classes), dtype=torch.bool)) > 1e-6:
         raise InputError("The model's head is untrained, so there is nothing to adapt. Use `carom fit`.")
     adapted = adapt_head(old, sources, inputs, true)
     if not adapted.strength:
-        reason = (
-            "The images seem to show only one or two classes, which cannot tell how the others look there."
-        )
-        new.report = AdaptReport(changed=False, reason=reason, **counts)
-        return new
+        reason = "The images seem to show only one or two classes, which cannot tell how others look there."
+        model.report = replace(model.report, reason=reason)
+        return
 
     before, after = (head(inputs).argmax(dim=1) for head in (old, adapted.head))
-    new.report = AdaptReport(
+    counts = torch.stack([each.bincount(minlength=len(model.classes)) for each in (true, before, after)], 1)
+    model.report = report = replace(
+        model.report,
         changed=True,
         strength=adapted.strength,
         changed_answers=int((before != after).sum()),
-        classes={
-            name: {
-                "labels": int((true == label).sum()),
-                "before": int((before == label).sum()),
-                "after": int((after == label).sum()),
-            }
-            for label, name in enumerate(new.classes)
-        },
-        **counts,
+        classes=dict(zip(model.classes, starmap(ClassCounts, counts.tolist()), strict=True)),
     )
-    new.head.load_state_dict(vars(adapted.head))
-    trained = np.union1d(kept["images"].numpy() if "images" in kept else known_hashes, known_hashes)
-    new.statistics = kept | ({"means": adapted.means} if "means" in kept else {})
-    if len(trained):
-        new.statistics["images"] = torch.from_numpy(trained)
-    history = {
-        key: value
-        for key, value in asdict(new.report).items()
-        if key in ("labelled", "unlabelled", "strength")
-    }
-    new.run = new.run | {"calibrated": False, "adapted": [*new.run.get("adapted", []), history]}
-    return new
+    model.head.load_state_dict(vars(adapted.head))
+    if "means" in kept:
+        kept["means"] = adapted.means
+    step = {"labelled": report.labelled, "unlabelled": report.unlabelled, "strength": report.strength}
+    model.run |= {"calibrated": False, "adapted": [*model.run.get("adapted", []), step]}
 
 
 def _is_label_list(labels: Any) -> bool:

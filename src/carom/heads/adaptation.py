@@ -145,7 +145,7 @@ class _Site:
 def _strength(logits: Tensor, at_means: Tensor, shares: Tensor, contrast: float) -> float:
     """How far unlabelled images may move the head, given the old one's logits for them and for the means.
 
-    Images of a class or two cannot tell the site's shift from those classes' own. There are three signs of it.
+    Images of a class or two cannot tell the site's shift from those classes' own. Three signs show it.
     """
     classes = len(shares)
     by_shares = _ramp(_effective(shares), min(2, classes / 2), 0.85 * min(classes, _MANY_CLASSES))

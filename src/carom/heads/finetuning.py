@@ -29,7 +29,6 @@ from carom.models.tunings.any_model import blank_images
 from carom.progress import progress_bar
 from carom.records.identity import digest
 
-RANK = 4
 _STEPS = (50, 100, 200, 400, 800, 1600)
 _BATCH, _RATE = 32, 5e-3
 # One fold of so many decides between the tuned and the frozen backbone.
@@ -79,11 +78,19 @@ class FineTuner:
         self._folder = (
             cache.folder
             / "tunings"
-            / digest({"store": work.store.folder.name, "data": key, "rank": RANK, "rate": _RATE})
+            / digest(
+                {
+                    "store": work.store.folder.name,
+                    "data": key,
+                    "tuning": model.tuning.identity(),
+                    "rate": _RATE,
+                }
+            )
         )
         self._lora = model.features.lora
         self._start = {name: tensor.clone() for name, tensor in self._lora.state_dict().items()}
 
+    @torch.enable_grad()
     def plan(self, minutes: float, spent: float, runs: int) -> Plan | float:
         """The most work that fits in the minutes, less `spent` seconds; or else the minutes that it needs.
 
@@ -151,6 +158,7 @@ class FineTuner:
         tensors = safetensors.torch.load(content)
         return tensors, Head(tensors.pop("weight"), tensors.pop("bias"))
 
+    @torch.enable_grad()
     def _descend(self, rows: Tensor, start: Head, plan: Plan) -> dict[str, Tensor]:
         """Takes Adam's steps with all sites equally often, and returns the mean of the second half."""
         self._lora.load_state_dict(self._start)
@@ -160,7 +168,8 @@ class FineTuner:
         )
         trained = {"weight": weight, "bias": bias, **dict(self._lora.named_parameters())}
         optimizer = torch.optim.Adam(trained.values(), _RATE)
-        schedule, mean = CosineAnnealingLR(optimizer, plan.steps), {}
+        schedule = CosineAnnealingLR(optimizer, plan.steps)
+        mean: dict[str, Tensor] = {}
         sites = features.sites[rows]
         drawn = rows[
             torch.multinomial(1 / torch.bincount(sites)[sites], plan.steps * _BATCH, True, generator=random)

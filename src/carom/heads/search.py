@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from carom.heads.blend import HeldOut, blend_of, choose_weights, usual_weights
@@ -13,11 +15,13 @@ from carom.heads.candidates import PROBES, ZERO_SHOT, fit_candidates, most_image
 from carom.heads.linear import Head
 from carom.heads.moments import Features, Moments, some_rows
 from carom.progress import progress_bar
+from carom.records.fit import FIT
 
 # The fits grow with the square of this. More sites are held out several at a time.
 MOST_GROUPS = 6
 # Inside one site.
 FOLDS = 4
+_CHUNK = 4096
 
 Cells = frozenset[int]
 
@@ -33,6 +37,23 @@ class Choice:
     weights: dict[str, float]
     accuracies: dict[str, float]
     baselines: dict[str, Head]
+
+
+class Answers:
+    """Whether each head was right on each image when that was held out, and fit's confidence."""
+
+    def __init__(self, features: Features) -> None:
+        self.confidence = np.zeros(len(features.labels))
+        self.right: dict[str, NDArray[np.bool_]] = {}
+
+    def add(self, rows: Tensor, features: Features, heads: dict[str, Head]) -> None:
+        for name, head in heads.items():
+            right = self.right.setdefault(name, np.zeros(len(self.confidence), bool))
+            for chunk in rows.split(_CHUNK):
+                confidence, answers = head(features.inputs[chunk]).softmax(dim=1).max(dim=1)
+                right[chunk.numpy()] = (answers == features.labels[chunk]).numpy()
+                if name == FIT:
+                    self.confidence[chunk.numpy()] = confidence.numpy()
 
 
 class Search:
@@ -80,6 +101,14 @@ class Search:
                 bar.update()
         return choices
 
+    def answers(self, choices: dict[Cells, Choice]) -> Answers:
+        """Scores each held-out part by the blend and the baselines that were chosen without it."""
+        answers = Answers(self.features)
+        for part in self.held_out(self.everything):
+            choice = choices[self.everything - part]
+            answers.add(self.rows(part), self.features, {FIT: choice.head, **choice.baselines})
+        return answers
+
     def _choose(self, cells: Cells) -> Choice:
         heads, parts = self._fitted[cells], list(self._validation(cells))
         weights, accuracies = usual_weights(list(heads)), {}
@@ -93,7 +122,7 @@ class Search:
         return Choice(blend_of(heads, weights), weights, accuracies, baselines)
 
     def _validation(self, cells: Cells) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each held-out part, the logits of the candidates that were fitted without it, and its labels."""
+        """Each held-out part's logits, from the candidates that were fitted without it, and its labels."""
         features, parts = self.features, self.held_out(cells)
         for part in parts:
             rows = self.rows(part)

@@ -90,7 +90,7 @@ def dots(chart: Chart) -> Figure:
 
 
 def site_dots(rows: dict[str, dict[str, tuple[float, float, float]]]) -> Figure:
-    """Draws accuracies, given as fractions with their intervals: a row for each site, a mark for each head."""
+    """Draws accuracies, given as fractions with intervals: a row for each site, a mark for each head."""
     heads = list(next(iter(rows.values())))
     figure = Figure((7, 1.1 + 0.5 * len(rows)), layout="constrained")
     axes = figure.subplots()

@@ -121,8 +121,8 @@ def _headline(fit: FitResults) -> str:
     expected = fit.expected
     if len(fit.sites) == 1:
         text = (
-            f"Accuracy is {_estimate(expected.mean[FIT], '%')} by cross-validation. This figure is in-domain: "
-            "the data has one site, and at another it may be much lower."
+            f"Accuracy is {_estimate(expected.mean[FIT], '%')} by cross-validation. This figure is "
+            "in-domain: the data has one site, and at another it may be much lower."
         )
     else:
         low, *_, high = sorted(100 * row[FIT].value for row in expected.by_site.values())
@@ -131,11 +131,11 @@ def _headline(fit: FitResults) -> str:
             f"The {len(fit.sites)} held-out sites gave {low:.1f}% to {high:.1f}%."
         )
     gains = [
-        f"{_estimate(own, sign='+')} on {HEADS[head]}"
-        for head, own in expected.gains.items()
-        if head != "lora"
+        f"{_estimate(own, ' points', '+')} over {words}"
+        for head, words in (("zero_shot", "zero-shot"), ("probe", "a plain probe"))
+        if (own := expected.gains.get(head))
     ]
-    return f"{text} The gain in points is {', and '.join(gains).replace('on plain', 'on a plain')}."
+    return f"{text} It gains {', and '.join(gains)}."
 
 
 def _site_table(fit: FitResults) -> Table:
