@@ -91,7 +91,7 @@ def measure(name: str) -> dict[str, dict[str, Any]]:
             key: calibration_error(z.softmax(1).amax(1), own[key][0]) for key, z in logits.items()
         }
         own["expected"] = model.report.accuracy
-        sources = Sources(model.statistics["means"], model.statistics["covariance"])
+        sources = Sources(*(model.statistics[key] for key in ("means", "covariance", "prior")))
         found[domain.name] = own | adaptations(head, text, sources, inputs, labels)
         print(
             f"{name}, {domain.name}: {', '.join(f'{key} {100 * own[key].mean():.1f}' for key in logits)}",

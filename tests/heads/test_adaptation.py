@@ -1,5 +1,7 @@
 """Adapting to a site whose shift is known."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from support.sites import WIDTH, accuracy, class_means, draw, generator
@@ -54,3 +56,13 @@ def test_the_result_does_not_depend_on_the_features_coordinates():
     other = adapt_head(head, Sources(MEANS @ mixing + 1, mixing.T @ mixing), inputs @ mixing + 1, labels)
     expected = adapt_head(HEAD, SOURCES, inputs, labels).head(TEST[0]).softmax(1)
     torch.testing.assert_close(other.head(TEST[0] @ mixing + 1).softmax(1), expected, atol=2e-3, rtol=0)
+
+
+def test_the_sources_class_shares_stay_in_the_head():
+    prior, inputs = torch.linspace(0, 3, CLASSES), draw(SITE, LABELS[:30], 1)
+    skewed = adapt_head(
+        Head(HEAD.weight, HEAD.bias + prior), replace(SOURCES, prior=prior), inputs, LABELS[:30]
+    )
+    torch.testing.assert_close(
+        skewed.head.bias, adapt_head(HEAD, SOURCES, inputs, LABELS[:30]).head.bias + prior
+    )

@@ -10,7 +10,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from support.sites import WIDTH, accuracy, class_means, draw, generator, site_features
 
-from carom.heads.blend import HeldOut, choose_weights, inverse_temperature
+from carom.heads.blend import HeldOut, calibration, choose_weights
 from carom.heads.linear import Head, gaussian_head, logistic_heads
 from carom.heads.moments import Features, Moments
 from carom.heads.search import Search
@@ -60,16 +60,16 @@ def test_an_anchored_head_is_where_its_objective_is_flat():
     assert weight.grad.abs().max() < 1e-3
 
 
-def test_the_temperature_undoes_a_known_factor():
-    logits = 2 * torch.randn(20_000, 5, generator=generator(0))
-    labels = torch.multinomial(logits.softmax(1), 1, generator=generator(1))[:, 0]
+def test_calibration_finds_known_factors():
+    logits, prior = 2 * torch.randn(20_000, 5, generator=generator(0)), torch.arange(5.0).expand(20_000, 5)
+    labels = torch.multinomial((logits + 0.6 * prior).softmax(1), 1, generator=generator(1))[:, 0]
     shares = torch.full([20_000], 1 / 20_000)
-    assert inverse_temperature(4 * logits, labels, shares) == pytest.approx(0.25, rel=0.03)
+    assert calibration(4 * logits, prior, labels, shares) == pytest.approx((0.25, 0.6), rel=0.04)
 
 
 def test_few_right_answers_do_not_make_a_model_certain():
     logits, labels = torch.eye(2).repeat(4, 1), torch.arange(2).repeat(4)
-    factor = inverse_temperature(logits, labels, torch.full([8], 1 / 8))
+    factor, _ = calibration(logits, 0 * logits, labels, torch.full([8], 1 / 8))
     # Smoothing by 1/10 over two classes leaves the right one 95%.
     assert float((factor * logits).softmax(1).max()) == pytest.approx(0.95, abs=1e-3)
 
@@ -78,10 +78,19 @@ def test_the_blend_leaves_the_usual_one_when_another_head_is_clearly_better():
     labels = torch.arange(4).repeat(150)
     noise = torch.randn(3, 600, 4, generator=generator(0))
     logits = 4 * (noise + torch.tensor([0.0, 0.3, 2.5])[:, None, None] * torch.eye(4)[labels])
-    held = HeldOut(["zero_shot_centred", "gda", "anchored"], logits, labels, torch.arange(600) // 200)
+    names = ["zero_shot_centred", "gda", "anchored", "class_shares"]
+    held = HeldOut(names, torch.cat([logits, torch.zeros(1, 600, 4)]), labels, torch.arange(600) // 200)
     weights = choose_weights(held)
     assert weights["anchored"] > 4 * weights["gda"]
     assert weights["anchored"] > 10 * weights["zero_shot_centred"]
+
+
+def test_a_skew_that_the_sites_share_is_used():
+    labels, means = (torch.arange(3000) % 10 == 0).long(), 0.3 * class_means(2)
+    search = Search(Features(draw(means, labels, 1), [WIDTH], labels, torch.arange(3000) // 1000, 2), None)
+    bayes = gaussian_head(means, torch.eye(WIDTH)) + Head(0 * means, torch.tensor([0.9, 0.1]).log())
+    test = draw(means, labels, 2), labels
+    assert accuracy(search.run()[search.everything].head, *test) > accuracy(bayes, *test) - 0.005
 
 
 def test_misleading_class_names_cost_nothing():

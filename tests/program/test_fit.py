@@ -1,5 +1,6 @@
 """`carom fit` and `carom adapt`, as commands and from Python."""
 
+import copy
 import json
 import shutil
 from dataclasses import replace
@@ -162,7 +163,7 @@ def test_other_backbones_get_middle_blocks(name):
         (["empty"], "empty"),
         (["absent"], "no file or folder"),
         (["sites", "--minutes", "0"], "minutes"),
-        (["sites", "--arch", "vit_b33"], "must be one of"),
+        (["sites", "--arch", "vit_b33"], "Did you mean vit_b32?"),
         (["sites", "--device", "tpu"], "no device"),
         (["sites", "-o", "m.onnx"], "must end in .safetensors"),
         (["sites", "-o", "notes.safetensors"], "notes.json exists"),
@@ -230,8 +231,26 @@ def test_too_little_evidence_changes_nothing(model, chosen, reason):
     assert reason in adapted.report.reason
 
 
+def test_a_model_may_be_frozen_or_in_another_precision(model, tmp_path):
+    changed = copy.deepcopy(model).requires_grad_(False).double()
+    with torch.autocast("cpu"):
+        adapted = carom.adapt(changed, pixels(4, seed=3)[0], range(4))
+    adapted.save(tmp_path / "n.safetensors")
+    assert torch.equal(carom.load_model(tmp_path / "n.safetensors").head.weight, adapted.head.weight)
+
+
+def test_one_image_a_class_gives_a_model_and_no_estimate():
+    with pytest.warns(UserWarning, match="only one image"), torch.inference_mode(), torch.autocast("cpu"):
+        model = carom.fit(pixels(4), arch="tiny", minutes=5)
+    assert "cannot be estimated" in str(model.report)
+    assert not model.calibrated
+    assert carom.evaluate(model, pixels(40, seed=1)).accuracy > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:The model has no statistics")
 def test_an_exported_model_can_be_adapted(tmp_path):
     exported = tiny_model(CLASSES)
+    assert carom.adapt(exported, labels=pixels(1)).head.weight.isfinite().all()
     carom.adapt(exported, labels=pixels(40)).save(tmp_path / "n.safetensors")
     before, after = (
         carom.evaluate(each, pixels(40, seed=1)).accuracy for each in (exported, tmp_path / "n.safetensors")

@@ -30,6 +30,7 @@ from carom.report.document import visible
 FEWEST_IMAGES, MOST_IMAGES = 20, 5000
 
 
+@torch.autocast("cpu", enabled=False)
 def adapt(
     model: Model | str | os.PathLike[str],
     images: Any = None,
@@ -53,13 +54,19 @@ def adapt(
         require_present(data)
     runtime, cache, new = runtime_on(device), Cache(), open_model(model, weights)
     if new is model:
-        new = copy.deepcopy(new)
+        new = copy.deepcopy(new).float()
+    if (new.head.weight == new.head.weight[0]).all():
+        raise InputError("The model's head is untrained, so there is nothing to adapt. Use `carom fit`.")
     labelled = None if labels is None else read_labelled(labels, cache, training=False, known=new.classes)
     unlabelled = None if images is None else read_unlabelled(images, cache)
     notes = [note for read in (labelled, unlabelled) if read for note in read.notes]
     true = _model_labels(labelled, new) if labelled else torch.zeros(0).long()
     known, known_hashes = torch.arange(len(true)), labelled.hashes if labelled else np.zeros(0, np.int64)
     fresh = _fresh_rows(unlabelled, known_hashes, new, notes) if unlabelled else torch.zeros(0).long()
+    if "means" not in new.statistics:
+        notes.append(
+            "The model has no statistics of its sources, so adapting is less sure than after `carom fit`."
+        )
     for note in notes:
         warnings.warn(visible(note), stacklevel=2)
 
@@ -86,12 +93,14 @@ def adapt(
 def _adapt_in_place(model: Model, inputs: Tensor, true: Tensor) -> None:
     """Adapts the head to the inputs, of which the first have the labels `true`, and completes the report."""
     old, kept = Head(model.head.weight.detach().cpu(), model.head.bias.detach().cpu()), model.statistics
-    sources = Sources(kept["means"], kept["covariance"]) if "means" in kept else sources_like(old, inputs)
-    if not old.margin(sources.means, torch.ones(len(model.classes), dtype=torch.bool)) > 1e-6:
-        raise InputError("The model's head is untrained, so there is nothing to adapt. Use `carom fit`.")
+    sources = (
+        Sources(kept["means"], kept["covariance"], kept["prior"])
+        if "means" in kept
+        else sources_like(old, inputs)
+    )
     adapted = adapt_head(old, sources, inputs, true)
     if not adapted.strength:
-        reason = "The images seem to show only one or two classes, which cannot tell how others look there."
+        reason = "The images seem to be mostly of one or two classes, which cannot tell how others look."
         model.report = replace(model.report, reason=reason)
         return
 
@@ -112,11 +121,10 @@ def _adapt_in_place(model: Model, inputs: Tensor, true: Tensor) -> None:
 
 
 def _is_label_list(labels: Any) -> bool:
-    if hasattr(labels, "tolist"):
-        return True
-    return isinstance(labels, list | tuple) and all(
-        isinstance(label, str | int | np.generic) for label in labels
-    )
+    """Whether it has a single value for each image, unlike a path, a mapping or (images, labels)."""
+    if isinstance(labels, list | tuple):
+        return not labels or np.ndim(labels[-1]) == 0
+    return isinstance(labels, range) or hasattr(labels, "tolist")
 
 
 def _model_labels(labelled: Images, model: Model) -> Tensor:

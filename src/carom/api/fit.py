@@ -20,7 +20,7 @@ from carom.data.names import counted, some
 from carom.engine.devices import Runtime
 from carom.engine.settings import Hardware
 from carom.errors import InputError
-from carom.heads.candidates import most_images
+from carom.heads.candidates import SHARES, most_images
 from carom.heads.inputs import cached_text_head, read_features
 from carom.heads.linear import Head
 from carom.heads.lora_trial import try_lora
@@ -40,6 +40,8 @@ log = logging.getLogger(__name__)
 DEFAULT_ARCH = "vit_b32"
 
 
+@torch.inference_mode(False)
+@torch.autocast("cpu", enabled=False)
 def fit(
     data: Any,
     *,
@@ -84,7 +86,9 @@ def fit(
             model, tuned = trial.kept
             head, moments = tuned.head, Moments.of(tuned.features, search.rows(search.everything))
 
-    expected = Expected.of(list(sites), features.sites.numpy(), held.right, held.confidence)
+    expected = Expected.of(
+        list(sites), features.sites.numpy(), features.labels.numpy(), held.right, held.confidence
+    )
     model.report = FitReport(
         accuracy=expected.mean[FIT].value,
         validation="leave_one_site_out" if len(sites) > 1 else "in_domain",
@@ -107,6 +111,7 @@ def fit(
     model.statistics = {
         "means": moments.means,
         "covariance": moments.covariance(features.widths),
+        "prior": final.weights[SHARES] * moments.counts.log(),
         "images": torch.from_numpy(np.unique(images.hashes)),
     }
     model.run = {key: getattr(model.report, key) for key in ("accuracy", "validation", "sites", "calibrated")}

@@ -1,5 +1,6 @@
 """What a name in conf/ stands for, for commands that take no overrides."""
 
+import difflib
 import os
 from pathlib import Path
 
@@ -15,14 +16,23 @@ def named_architecture(name: str, weights: str | os.PathLike[str] | None = None)
     """The backbone of a preset, or of a model's name in timm or open_clip, with local `weights` if given."""
     presets = sorted({path.stem for path in (CONF_DIR / "arch").glob("*.yaml")} - {*LIBRARIES})
     local = [text_override("arch.pretrained", str(Path(weights).expanduser().absolute()))] if weights else []
-    choices = [[f"arch={library}", text_override("arch.model", name)] for library in LIBRARIES]
-    reasons = []
-    for overrides in [[f"arch={name}"]] if name in presets else choices:
+    if weights and not Path(weights).expanduser().exists():
+        raise InputError(f"There are no weights at {weights}. Give a file or a folder.")
+    if name in presets:
+        return architecture_of(compose("train", [f"arch={name}", *local, "experiment=paper"]))
+    hints = [f"Did you mean {near}?" for near in difflib.get_close_matches(name, presets, n=1, cutoff=0.8)]
+    for library in LIBRARIES:
         try:
-            return architecture_of(compose("train", [*overrides, *local, "experiment=paper"]))
+            named = [f"arch={library}", text_override("arch.model", name)]
+            return architecture_of(compose("train", [*named, *local, "experiment=paper"]))
         except InputError as error:
-            reasons.append(str(error).replace("arch.model must name", "Or it must name"))
-    raise InputError(f"--arch {name} must be one of {', '.join(presets)}. {' '.join(reasons)}")
+            hints.append(
+                str(error).partition(f"not {name!r}.")[2].strip() if "must name" in str(error) else str(error)
+            )
+    raise InputError(
+        f"--arch must be one of {', '.join(presets)}, or a model of timm or open_clip, and {name!r} is none. "
+        f"{next(filter(None, hints), '')}".strip()
+    )
 
 
 def preset_model(name: str) -> tuple[Architecture, Tuning]:

@@ -31,10 +31,14 @@ _MANY_CLASSES = 10
 
 @dataclass(frozen=True)
 class Sources:
-    """What a model keeps of its training images: each class's mean, and the covariance within classes."""
+    """What a model keeps of its training images: each class's mean, and the covariance within classes.
+
+    `prior` is the part of the head's bias that stands for the classes' shares, which adapting leaves alone.
+    """
 
     means: Tensor
     covariance: Tensor
+    prior: Tensor | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Adapted:
 def adapt_head(head: Head, sources: Sources, inputs: Tensor, labels: Tensor) -> Adapted:
     """Adapts to the inputs, of which the first have these `labels`."""
     every = torch.ones(len(sources.means), dtype=torch.bool)
+    head = Head(head.weight, head.bias - sources.prior)
     centre, root = sources.means.mean(dim=0), torch.linalg.cholesky(sources.covariance)
 
     def whitened(points: Tensor) -> Tensor:
@@ -70,7 +75,11 @@ def adapt_head(head: Head, sources: Sources, inputs: Tensor, labels: Tensor) -> 
     )
     # At the old head's size the probabilities are as sharp as the ones that were calibrated.
     new = new * (_size(Head(head.weight @ root, head.bias)) / _size(site.old))
-    return Adapted(new, site.means.lerp(means, strength) @ root.T + centre, strength)
+    return Adapted(
+        Head(new.weight, new.bias + sources.prior),
+        site.means.lerp(means, strength) @ root.T + centre,
+        strength,
+    )
 
 
 def sources_like(head: Head, inputs: Tensor) -> Sources:
@@ -81,7 +90,9 @@ def sources_like(head: Head, inputs: Tensor) -> Sources:
     # The classes lie about the nearest point at which all logits are equal, as far out as the images do.
     origin = centre - inverse @ logits.mean(dim=0)
     reach = logits.amax(dim=1).mean() / weight.square().sum(dim=1).mean()
-    return Sources(origin + reach * weight, torch.eye(len(centre)) * (inputs.var(dim=0).mean() + 1e-12))
+    # One image has no variance, so the classes' own counts as one more image's.
+    variance = (inputs - centre).square().mean() + (reach * weight).square().mean() / len(inputs)
+    return Sources(origin + reach * weight, torch.eye(len(centre)) * (variance + 1e-12))
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize
 from torch import Tensor
 
-from carom.heads.candidates import CENTRED, GDA
+from carom.heads.candidates import CENTRED, GDA, SHARES
 from carom.heads.linear import Head
 
 # A few sites say little of the next one, so the blend moves only this far from the usual one.
@@ -65,8 +65,7 @@ def choose_weights(held: HeldOut) -> dict[str, float]:
 
     It goes all the way only if that is better on every fold, and beyond noise.
     """
-    chance = 1 / held.logits.shape[2]
-    with_text = held.accuracies().get(CENTRED, 0) > chance + _LEAST_SKILL * (1 - chance)
+    with_text = is_skilled(held.accuracies().get(CENTRED, 0), held.logits.shape[2])
     usual = torch.tensor(list(usual_weights(held.names, with_text).values()))
     best = _stacked(held, usual)
     best *= _spread(held.blended(usual)) / _spread(held.blended(best))
@@ -75,8 +74,14 @@ def choose_weights(held: HeldOut) -> dict[str, float]:
     gains -= (held.blended(weights).argmax(1) == held.labels).float()
     if all(beyond_noise(gains[held.folds == fold]) for fold in held.folds.unique()):
         weights = best
-    weights *= inverse_temperature(held.blended(weights), held.labels, held.shares)
-    return dict(zip(held.names, weights.tolist(), strict=True))
+    # One number is safe to fit in full, and the shares mean something only beside calibrated logits.
+    weights[place := held.names.index(SHARES)] = 0
+    scale, share = calibration(held.blended(weights), held.logits[place], held.labels, held.shares)
+    return dict(zip(held.names, (scale * weights).tolist(), strict=True)) | {SHARES: share}
+
+
+def is_skilled(accuracy: float, classes: int) -> bool:
+    return accuracy > 1 / classes + _LEAST_SKILL * (1 - 1 / classes)
 
 
 def beyond_noise(gains: Tensor) -> bool:
@@ -84,19 +89,23 @@ def beyond_noise(gains: Tensor) -> bool:
     return bool(gains.sum() > 2 * gains.abs().sum().sqrt())
 
 
-def inverse_temperature(logits: Tensor, labels: Tensor, shares: Tensor) -> float:
-    """The factor on the logits that gives the least log loss.
+def calibration(logits: Tensor, prior: Tensor, labels: Tensor, shares: Tensor) -> tuple[float, float]:
+    """The factors on the logits and on the log of the classes' shares that give the least log loss.
 
-    As in Platt's scaling, the labels are smoothed by one image, so that few right answers prove little.
+    The second lies between 0 and Bayes' rule's 1. As in Platt's scaling, the labels are smoothed by one
+    image, so that few right answers prove little.
     """
-    doubt = 1 / (len(labels) + 2)
-    expected = logits.gather(1, labels[:, None])[:, 0].lerp(logits.mean(dim=1), doubt)
+    parts, doubt = torch.stack([logits, prior]).double(), 1 / (len(labels) + 2)
+    weight = shares.double()
+    expected = parts[:, torch.arange(len(labels)), labels].lerp(parts.mean(dim=2), doubt) @ weight
 
-    def loss(log_factor: float) -> float:
-        factor = float(np.exp(log_factor))
-        return float(((factor * logits).logsumexp(dim=1) - factor * expected) @ shares)
+    def objective(point: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        blended = torch.tensordot(factors := torch.from_numpy(point), parts, 1)
+        gradient = (parts * blended.softmax(dim=1)).sum(dim=2) @ weight - expected
+        return float(blended.logsumexp(dim=1) @ weight - factors @ expected), gradient.numpy()
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-6, 3), options={"xatol": 1e-3}).x))
+    scale, share = minimize(objective, [0.5, 0.0], jac=True, bounds=[(2e-3, 20), (0, 1)]).x
+    return float(scale), float(share)
 
 
 def _stacked(held: HeldOut, usual: Tensor) -> Tensor:

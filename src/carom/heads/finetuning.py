@@ -33,6 +33,7 @@ _STEPS = (50, 100, 200, 400, 800, 1600)
 _BATCH, _RATE = 32, 5e-3
 # One fold of so many decides between the tuned and the frozen backbone.
 _FOLDS = 6
+FEWEST_IMAGES = 4 * _FOLDS
 # More passes than this over a small dataset only overfit it.
 _MOST_EPOCHS = 30
 
@@ -214,7 +215,8 @@ class FineTuner:
 
     def _unit(self, tokens: Tensor) -> Tensor:
         device = self._runtime.device
-        with torch.autocast(device.type, torch.bfloat16, self._runtime.bf16):
+        # Inside another autocast, its cache would outlive a step and keep the old weights.
+        with torch.autocast(device.type, torch.bfloat16, self._runtime.bf16, cache_enabled=False):
             return F.normalize(self._model.features(tokens.to(device).float(), stored=True).float())
 
     def _timed(self, work: Callable[[], object]) -> float:

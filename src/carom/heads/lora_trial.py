@@ -12,7 +12,7 @@ from carom.data.inputs import Images
 from carom.data.names import counted
 from carom.engine.devices import Runtime
 from carom.errors import InputError
-from carom.heads.finetuning import FineTuner, Plan, Tuned
+from carom.heads.finetuning import FEWEST_IMAGES, FineTuner, Plan, Tuned
 from carom.heads.inputs import samples_of, store_of
 from carom.heads.models import lora_model
 from carom.heads.search import Answers, Cells, Choice, Search
@@ -46,6 +46,8 @@ def try_lora(
     except InputError:
         return Trial(f"LoRA was not tried, since the last blocks of {frozen.arch.name} cannot take it.")
     features, everything = search.features, search.everything
+    if features.sites.bincount().max() < FEWEST_IMAGES:
+        return Trial(f"LoRA was not tried. Checking it takes a site with {FEWEST_IMAGES} images or more.")
     key = hashlib.sha256(np.concatenate([images.hashes, features.labels, features.sites]).data).hexdigest()
     with store_of(model, images, cache, runtime) as work:
         tuner = FineTuner(model, work, samples_of(images), features, cache, runtime, key)

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from carom.heads.blend import HeldOut, blend_of, choose_weights, usual_weights
-from carom.heads.candidates import PROBES, ZERO_SHOT, fit_candidates, most_images
+from carom.heads.blend import HeldOut, blend_of, choose_weights, is_skilled, usual_weights
+from carom.heads.candidates import CENTRED, PROBES, ZERO_SHOT, fit_candidates, most_images
 from carom.heads.linear import Head
 from carom.heads.moments import Features, Moments, some_rows
 from carom.progress import progress_bar
@@ -112,6 +112,13 @@ class Search:
     def _choose(self, cells: Cells) -> Choice:
         heads, parts = self._fitted[cells], list(self._validation(cells))
         weights, accuracies = usual_weights(list(heads)), {}
+        if not parts and self.text:
+            # The text head was fitted to nothing, so the training images can judge the class names.
+            rows = self.rows(cells)
+            right = heads[CENTRED](self.features.inputs[rows]).argmax(dim=1) == self.features.labels[rows]
+            weights = usual_weights(
+                list(heads), is_skilled(float(right.float().mean()), self.features.classes)
+            )
         if parts:
             logits, labels = zip(*parts, strict=True)
             folds = torch.repeat_interleave(torch.tensor(list(map(len, labels))))

@@ -46,6 +46,8 @@ class Classifier(nn.Module):
         # A random head sends the prompts large, meaningless gradients, which a short run never makes good.
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
+        # Noted now, since a user may freeze the model before saving it.
+        self.trained = {name for name, parameter in self.named_parameters() if parameter.requires_grad}
         # CLIP compares class names and images by their cosine.
         self.unit_features = unit_features or tuning.template is not None
         preprocessing = vars(backbone)["pretrained_cfg"]

@@ -42,8 +42,7 @@ def own_tensors(model: Classifier) -> dict[str, Tensor]:
 
     After full tuning of all blocks that is all, batch statistics too.
     """
-    trained = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
-    return {k: v for k, v in model.state_dict().items() if k in trained or model.tuning.whole}
+    return {k: v for k, v in model.state_dict().items() if k in model.trained or model.tuning.whole}
 
 
 def serialise(

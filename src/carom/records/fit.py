@@ -31,6 +31,7 @@ class Expected:
     by_site: dict[str, dict[str, Estimate]]
     mean: dict[str, Estimate]
     gains: dict[str, Estimate]
+    balanced_accuracy: float
     calibration_error: float
     reliability: list[ConfidenceBin]
 
@@ -39,6 +40,7 @@ class Expected:
         cls,
         names: Sequence[str],
         sites: NDArray[Any],
+        labels: NDArray[Any],
         right: Mapping[str, NDArray[np.bool_]],
         confidence: NDArray[Any],
     ) -> "Expected":
@@ -63,11 +65,17 @@ class Expected:
                 for head, hits in right.items()
                 if head != FIT
             },
+            balanced_accuracy=float(np.mean([_balanced(right[FIT][own], labels[own]) for own in members])),
             calibration_error=calibration_error(confidence, right[FIT]),
             reliability=list(
                 map(ConfidenceBin, *(part.tolist() for part in calibration_bins(confidence, right[FIT])))
             ),
         )
+
+
+def _balanced(right: NDArray[np.bool_], labels: NDArray[Any]) -> float:
+    counts = np.bincount(labels)
+    return float(np.mean(np.bincount(labels, right)[counts > 0] / counts[counts > 0]))
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,9 @@ class AdaptReport:
         used = " and ".join(counted(count, kind) for kind, count in kinds if count)
         text = f"Adapted the head to {used}. It now answers differently on {self.changed_answers:,} of them."
         if self.strength < 0.95:
-            text += f" The images show few classes, so it moved only {self.strength:.0%} of the way."
+            text += (
+                f" It moved {self.strength:.0%} of the way, since the images may not show all classes well."
+            )
         if self.labelled and (missing := [name for name, own in self.classes.items() if not own.labels]):
             text += f" The classes without labels ({some(missing, 4)}) follow the site's shift as a whole."
         moved = sorted(self.classes.items(), key=lambda pair: -abs(pair[1].after - pair[1].before))

@@ -119,6 +119,11 @@ def _page_blocks(fit: FitResults) -> list[Block]:
 
 def _headline(fit: FitResults) -> str:
     expected = fit.expected
+    if not fit.calibrated:
+        return (
+            "The accuracy cannot be estimated, nor the probabilities calibrated: no held-out image was of a "
+            "class that was also trained on. Add images, or score the model with `carom evaluate`."
+        )
     if len(fit.sites) == 1:
         text = (
             f"Accuracy is {_estimate(expected.mean[FIT], '%')} by cross-validation. This figure is "
@@ -131,11 +136,16 @@ def _headline(fit: FitResults) -> str:
             f"The {len(fit.sites)} held-out sites gave {low:.1f}% to {high:.1f}%."
         )
     gains = [
-        f"{_estimate(own, ' points', '+')} over {words}"
+        f"{_estimate(own, ' points', '+')} against {words}"
         for head, words in (("zero_shot", "zero-shot"), ("probe", "a plain probe"))
         if (own := expected.gains.get(head))
     ]
-    return f"{text} It gains {', and '.join(gains)}."
+    text = f"{text} That is {', and '.join(gains)}."
+    if expected.balanced_accuracy < fit.accuracy - 0.05:
+        text += (
+            f" Rare classes do worse: with all classes weighed alike, it is {expected.balanced_accuracy:.1%}."
+        )
+    return text
 
 
 def _site_table(fit: FitResults) -> Table:
