@@ -66,3 +66,16 @@ def test_the_sources_class_shares_stay_in_the_head():
     torch.testing.assert_close(
         skewed.head.bias, adapt_head(HEAD, SOURCES, inputs, LABELS[:30]).head.bias + prior
     )
+
+
+@pytest.mark.parametrize("labelled", [0, 6])
+def test_backgrounds_that_vary_more_than_the_classes_are_not_taken_for_them(labelled):
+    backgrounds = 6 * torch.randn(8, WIDTH, generator=generator(4))
+    backgrounds -= backgrounds @ MEANS.pinverse() @ MEANS
+
+    def cluttered(inputs, seed):
+        return inputs + backgrounds[torch.randint(8, [len(inputs)], generator=generator(seed))]
+
+    inputs = cluttered(draw(SITE, LABELS[: labelled or 200], 1), 2)
+    adapted = adapt_head(HEAD, SOURCES, inputs, LABELS[:labelled])
+    assert accuracy(adapted.head, cluttered(TEST[0], 3), LABELS) > BEFORE + (0 if labelled else 0.08)

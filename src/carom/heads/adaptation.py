@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from carom.heads.linear import Head, gaussian_head
+from carom.heads.moments import some_rows
 
 _ROUNDS, _FOLDS = 12, 5
 # In images: what a class needs to move half way to its own mean, and the site to outweigh the covariance.
@@ -27,6 +28,10 @@ _SITE_WEIGHT = 2.0
 _GUESS_WEIGHT = 0.25
 # So many classes show the shift as well as any more would.
 _MANY_CLASSES = 10
+# A site's variation over the classes' squared distance from their centre, from which on it is clutter.
+_CLUTTER_RAMP = (3.0, 6.0)
+# The most variance that a direction of clutter keeps, where the sources have 1.
+_CLUTTER_VARIANCE = 10.0
 
 
 @dataclass(frozen=True)
@@ -62,9 +67,13 @@ def adapt_head(head: Head, sources: Sources, inputs: Tensor, labels: Tensor) -> 
     old = head.with_margin(sources.means, every).shifted(-centre)
     site = _Site(Head(old.weight @ root, old.bias), whitened(sources.means))
     points = whitened(inputs)
+    clutter, middle = site.clutter(points), points.mean(dim=0)
+    points = points - (points - middle) @ clutter.T @ clutter
     assigned = site.assign(points, labels)
     new, means, contrast = site.fit(points, assigned, with_covariance=True)
 
+    removed = new.weight @ clutter.T @ clutter
+    new = Head(new.weight - removed, new.bias + removed @ middle)
     shares = F.normalize(assigned.sum(dim=0), p=1, dim=0)
     strength = _strength(site.old(points), site.old(site.means), shares, contrast)
     if len(labels):
@@ -101,6 +110,21 @@ class _Site:
 
     old: Head
     means: Tensor
+
+    def clutter(self, points: Tensor) -> Tensor:
+        """Rows R, such that x − x·RᵀR shrinks what varies far more than the classes do, such as backgrounds.
+
+        Class means would otherwise follow it. The directions between the sources' classes stay as they are.
+        """
+        sample = points[some_rows(torch.arange(len(points)), 2000)]
+        centred = sample - sample.mean(dim=0)
+        variation = (centred @ centred.T).fill_diagonal_(0).square().mean().sqrt()
+        if not (level := _ramp(float(variation / self.means.square().sum(dim=1).mean()), *_CLUTTER_RAMP)):
+            return points[:0]
+        between = torch.cat([self.means, self.old.weight])
+        outside = centred - centred @ torch.linalg.pinv(between, rtol=1e-4) @ between
+        _, deviations, axes = torch.linalg.svd(outside / len(outside) ** 0.5, full_matrices=False)
+        return (1 - (1 + level * deviations.square() / _CLUTTER_VARIANCE).rsqrt()).sqrt()[:, None] * axes
 
     def assign(self, points: Tensor, labels: Tensor) -> Tensor:
         """Each image's weight in each class, by expectation and maximisation.
