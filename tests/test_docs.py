@@ -43,6 +43,7 @@ def test_the_readme_leads_to_every_page():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.slow
 def test_the_python_examples_run_without_a_warning(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     pages = CHECKOUT / "docs/python.md", CHECKOUT / "README.md"

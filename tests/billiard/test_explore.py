@@ -142,6 +142,7 @@ def test_a_start_that_is_not_finite_is_refused():
         explore_surface(lambda x: x.log().sum(), [-1.0])
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "python.md").read_text(encoding="utf-8")
     names = {}

@@ -82,6 +82,7 @@ def test_impossible_dimensions_are_refused(n, N):
         carom.random_subspace_gain(n, N)
 
 
+@pytest.mark.slow
 def test_table_1_comes_from_the_models_and_corrects_office_home(command):
     rows = {row[0]: row[2:] for row in map(str.split, command("theory").out.splitlines()[3:])}
     published = {

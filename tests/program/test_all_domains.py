@@ -140,6 +140,7 @@ def test_a_held_out_run_takes_nothing_from_one_that_saw_its_target(train):
     assert (outcome.code, "Reusing" in outcome.out) == (0, False)
 
 
+@pytest.mark.slow
 def test_diwa_averages_the_runs_of_its_own_protocol(train):
     make_tree(Path("tree"), ["a", "b"])
     data = "dataset=folder", "dataset.root=tree", "method=erm,diwa", "lr=0.01,0.02", "-m"

@@ -27,6 +27,7 @@ def table_of(path):
     return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_an_analysis_reuses_a_finished_run_and_leaves_it_alone(train, analyze, learnable, command):
     run = train(*learnable)
     before = {path: path.read_bytes() for path in run.folder.rglob("*") if path.is_file()}
@@ -84,6 +85,7 @@ def test_the_first_cosine_is_that_of_the_exported_models_two_gradients(train, an
     )
 
 
+@pytest.mark.slow
 def test_training_after_an_analysis_finds_what_it_finds_alone(train, analyze, learnable):
     alone = train(*learnable, into="alone").result
     assert analyze(*learnable, ALIGN).folders == []
@@ -116,6 +118,7 @@ def test_a_sweep_makes_a_grid_and_measures_each_subspace_once(analyze, learnable
     assert Path("again", grid.name).read_bytes() == grid.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_named_sweep_covers_the_papers_five_figures(analyze, train):
     assert "carom analyze" in train("sweep=alignment").err
     listed = analyze("sweep=alignment", "--dry-run").out
@@ -123,6 +126,7 @@ def test_the_named_sweep_covers_the_papers_five_figures(analyze, train):
     assert "dataset=domain_net arch=vit_l14 test_domain='sketch'" in listed
 
 
+@pytest.mark.slow
 def test_a_stopped_landscape_goes_on_from_its_readings(analyze, learnable, monkeypatch, command):
     overrides, calls, read = [*learnable, "analysis.parts=landscape"], [], Objective.loss_and
 
@@ -182,6 +186,7 @@ def test_bad_settings_are_refused_before_any_work(analyze, wrong):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_report_repeats_the_warning_about_inexact_products(analyze, learnable, command):
     for epsilon, warned in ((0.001, False), (30, True)):
         analyze(*learnable, ALIGN, "bounces=0", "analysis.eigen_products=0", f"epsilon={epsilon}")
@@ -194,6 +199,7 @@ def test_an_analysis_of_changed_data_is_refused(analyze, learnable):
     assert "other images" in analyze(*learnable, ALIGN, "bounces=0").err
 
 
+@pytest.mark.slow
 def test_a_damaged_part_costs_only_itself_in_a_report(analyze, learnable, command):
     analyze(*learnable, "analysis.parts=[alignment,connectivity]")
     [path] = Path("runs").rglob("alignment-*.json")

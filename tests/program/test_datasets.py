@@ -26,6 +26,7 @@ from carom.api.assemble import read_splits
 SHARD = "data/train-00000-of-00001.parquet"
 
 
+@pytest.mark.slow
 def test_every_form_of_the_same_images_gives_the_same_run(train, learnable):
     samples = samples_in(catalog_of("tree"))
     rows = "".join(f"tree/{'/'.join(s[:3])};{s.kind};{s.domain}\r\n" for s in shuffled(samples))

@@ -51,6 +51,7 @@ def test_a_dry_run_says_what_is_done_and_lists_no_job_twice(train):
     ]
 
 
+@pytest.mark.slow
 def test_a_methods_key_reaches_only_the_methods_that_have_it(train):
     methods = ["method=erm,sam,diwa", "test_domain=handwritten", "-m"]
     Path("mine").mkdir()
@@ -75,6 +76,7 @@ def test_a_report_names_the_jobs_that_failed_or_never_started(train, command):
     assert absent.startswith("Not started: runs/digits/tiny/erm/handwritten/")
 
 
+@pytest.mark.slow
 def test_leave_one_out_from_the_sweep_to_the_report(train, learnable, command):
     results = train(*learnable, "method=erm", "sweep=leave_one_out").results
     runs = {result["test_domain"] + (result["val_domain"] or ""): result["candidates"] for result in results}

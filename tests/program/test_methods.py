@@ -50,6 +50,7 @@ def steps(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_every_method_warms_boa_up_in_bf16_from_one_start_on_the_same_batches(train, learnable, steps):
     scale = "steps=3 bounces=1 K=2 trainer.precision=bf16-mixed trainer.micro_batch=10 test_domain=c"
     outcome = train(*learnable[:2], *learnable[4:6], *scale.split(), f"warmup={','.join(METHODS)}", "-m")
@@ -126,6 +127,7 @@ def test_swads_losses_owe_nothing_to_the_target(train, learnable):
     assert (losses("after"), len(before)) == (before, 6)
 
 
+@pytest.mark.slow
 def test_diwa_comes_last_and_averages_the_runs_that_share_its_start(train, learnable):
     for stranger in ("seed=1", "tuning.tokens=2", "method=sam"):
         train(*learnable, "method=erm", stranger)

@@ -30,6 +30,7 @@ def findings(result):
     return result | {"cost": passes}
 
 
+@pytest.mark.slow
 def test_a_sweep_trains_one_warmup_and_builds_one_basis(train, learnable, work):
     swept = train(*learnable, "test_domain=c", "bounces=0", "K=3,5,2", "delta_loss=0.05,0.1", "-m")
     assert len(swept.results) == 6

@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 from support.configs import planned
 from support.disk import room_for
-from support.outcomes import findings
 from support.trees import make_tree
 
 import carom
@@ -21,6 +20,7 @@ from carom.data.cache.features import list_stores
 from carom.data.cache.folder import Cache
 from carom.engine.devices import one_device
 from carom.models.classifier import Classifier
+from carom.records.metrics import read_metrics
 
 LAST = ["tuning=lora", "tuning.blocks=1"]
 
@@ -67,6 +67,7 @@ def test_one_view_gives_the_run_that_unaugmented_pixels_give(train, learnable, m
     assert {*stored["settings"]} - {*plain["settings"]} == {"views"}
 
 
+@pytest.mark.slow
 def test_methods_seeds_domains_analyses_and_copies_share_it(
     train, analyze, learnable, computed, cache_folder
 ):
@@ -143,7 +144,12 @@ def test_a_stopped_fill_goes_on_and_lost_files_are_made_again(
     # Those that the run reads are made again.
     for path in stored_files(cache_folder)[::2]:
         path.write_bytes(path.read_bytes()[:100] + b"?" + path.read_bytes()[101:])
-    assert findings(train(*overrides, into="again").folder) == findings(resumed.folder)
+    again = train(*overrides, into="again")
+    # In a batch of another size, a product may round differently.
+    for row, expected in zip(
+        *(read_metrics(run.folder / "metrics.csv") for run in (again, resumed)), strict=True
+    ):
+        assert row == pytest.approx(expected, rel=1e-9)
     assert 0 < sum(computed) - 276 <= 138
 
 
@@ -216,6 +222,7 @@ def test_the_command_lists_and_clears_it(train, command, cache_folder):
     assert ("is empty" in command("cache", "list").out, stored_files(cache_folder)) == (True, [])
 
 
+@pytest.mark.slow
 def test_transfers_read_it_and_find_what_pixels_give(transfer, computed):
     overrides = ["target=c", "task.only=[a,b,c]", "tuning.blocks=1", "trainer.precision=64-true"]
     stored = transfer(*overrides, "views=1", into="stored")

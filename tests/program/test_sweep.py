@@ -53,6 +53,7 @@ def test_settings_are_never_averaged_together(train):
     assert "mean" not in outcome.out
 
 
+@pytest.mark.slow
 def test_a_job_of_a_sweep_equals_the_same_run_alone(train, learnable):
     assert (
         train(*learnable, "-m").results[-1]["billiard"] == train(*learnable, into="alone").result["billiard"]

@@ -40,6 +40,7 @@ def impatient(service, monkeypatch):
     monkeypatch.setattr(wandb_run, "FINISH_SECONDS", 2.0)
 
 
+@pytest.mark.slow
 def test_online_each_job_is_one_finished_run_with_its_own_metrics(train, learnable, runs, monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     outcome = train(*learnable, "logger=wandb", "-m")
@@ -69,6 +70,7 @@ def test_online_without_an_account_is_explained_before_training(train, runs):
     assert "steps" not in outcome.err
 
 
+@pytest.mark.slow
 def test_offline_runs_hold_every_key_that_the_dashboard_uses(train, analyze, learnable, runs):
     overrides = [*learnable, "logger=wandb", "logger.offline=true"]
     trained = train(*overrides)

@@ -93,6 +93,7 @@ def test_the_test_split_changes_nothing_but_its_own_scores(transfer, weighting):
     assert after.record["test_accuracy"] < before.record["test_accuracy"]
 
 
+@pytest.mark.slow
 def test_weights_follow_the_targets_training_labels_and_the_alignment_term(transfer):
     def weights(outcome):
         return [[share["weight"] for share in record["sources"]] for record in outcome.records]
@@ -167,6 +168,7 @@ def test_sources_may_start_apart_and_have_their_tokens_matched(transfer, tunings
     assert matched.norm() > plain.norm()
 
 
+@pytest.mark.slow
 def test_a_transfer_that_stops_in_any_stage_resumes_to_the_same_result(transfer, monkeypatch):
     overrides = ["task.only=[a,b,c]", "epochs=3"]
     whole = transfer(*overrides, into="whole")

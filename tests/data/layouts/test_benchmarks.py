@@ -232,6 +232,7 @@ def test_a_broken_copy_is_explained(tmp_path, name, files, message):
         catalog_of(write(tmp_path, files), name)
 
 
+@pytest.mark.slow
 def test_real_pacs_has_domainbeds_splits_as_a_tree_and_as_parquet(pacs, tmp_path):
     found = catalog_of(pacs, "pacs")
     assert (found.split_differs, found.notes) == ((), ())
