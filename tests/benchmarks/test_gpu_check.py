@@ -5,7 +5,9 @@ import pytest
 
 
 @pytest.mark.slow
-def test_every_step_passes_and_is_in_the_report(tmp_path):
+def test_every_step_passes_and_is_in_the_report(tmp_path, monkeypatch):
+    # Beside other tests on a slow machine, the usual limit would make this a timed test.
+    monkeypatch.setattr(gpu_check, "LIMIT_SECONDS", 850)
     status, report = gpu_check.main(tmp_path / "report.md"), (tmp_path / "report.md").read_text("utf-8")
     assert (status, report.count(": passed in "), "A bounce" in report) == (0, 5, True), report
     assert ("no GPU here" in report) != gpu_check.GPU

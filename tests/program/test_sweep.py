@@ -68,11 +68,12 @@ def test_a_domains_name_is_never_read_as_hydras_grammar(train):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("devices", [1, 2])
-def test_the_office_home_command(tmp_path, devices):
+@pytest.mark.parametrize(
+    ("more", "trainable"), [("", "295,745"), ("trainer.devices=2 +arch.options.depth=2", "70,465")]
+)
+def test_the_office_home_command(tmp_path, more, trainable):
     make_tree(tmp_path / "office_home", OFFICE_HOME, classes=[f"class {n}" for n in range(65)], images=1)
-    command = "src/train.py dataset=office_home arch=vit_l14 -m"
-    command += f" trainer.devices={devices}" * (devices > 1)
+    command = f"src/train.py dataset=office_home arch=vit_l14 -m {more}"
     added = (
         f"experiment=smoke arch.pretrained=false arch.image_size=28 data_dir={tmp_path} output_dir={tmp_path}"
     )
@@ -80,5 +81,5 @@ def test_the_office_home_command(tmp_path, devices):
     out = subprocess.check_output([sys.executable, *command.split(), *added.split()], cwd=checkout, text=True)
     results = [json.loads(path.read_text()) for path in sorted(tmp_path.rglob("result.json"))]
     assert [(r["test_domain"], r["arch"]) for r in results] == [(name, "vit_l14") for name in OFFICE_HOME]
-    assert out.count("295,745 trainable parameters") == 4
+    assert out.count(f"{trainable} trainable parameters") == 4
     assert re.search(r"^mean( +\d+\.\d){6}$", out, re.MULTILINE)
