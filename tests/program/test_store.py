@@ -149,6 +149,7 @@ def test_a_stopped_fill_goes_on_and_lost_files_are_made_again(
     for row, expected in zip(
         *(read_metrics(run.folder / "metrics.csv") for run in (again, resumed)), strict=True
     ):
+        assert row.pop("stage") == expected.pop("stage")
         assert row == pytest.approx(expected, rel=1e-9)
     assert 0 < sum(computed) - 276 <= 138
 
