@@ -54,14 +54,14 @@ def fill_store() -> None:
     from carom.data.cache.folder import Cache
     from carom.data.inputs import read_labelled
     from carom.engine.frozen import View
-    from carom.heads.inputs import samples_of, store_of
+    from carom.heads.inputs import store_of
     from carom.heads.models import frozen_model
 
     images, random = read_labelled(generated(), Cache(), training=True), np.random.default_rng(1)
     model = frozen_model(named_architecture("vit_b32"), images.catalog.classes)
     means = 0.1 * random.standard_normal((CLASSES, model.head.in_features), np.float32)
     with store_of(model, images, Cache(), runtime_on("cpu")) as work:
-        for domain, index in samples_of(images):
+        for domain, index in images.samples:
             feature = means[domain.labels[index]] + random.standard_normal(means.shape[1], np.float32)
             work.store.write(work._name(View(domain, index, 0)), feature)
 

@@ -19,7 +19,7 @@ from carom.data.labels import unknown_classes
 from carom.data.names import counted
 from carom.errors import InputError
 from carom.heads.adaptation import Sources, adapt_head, sources_like
-from carom.heads.inputs import read_inputs, samples_of
+from carom.heads.inputs import read_inputs
 from carom.heads.linear import Head
 from carom.heads.moments import some_rows
 from carom.models.exported import Model
@@ -81,7 +81,7 @@ def adapt(
     with moved_to(new, runtime.device):
         for read, rows in ((labelled, known), (unlabelled, fresh)):
             if read and len(rows):
-                samples = samples_of(read)
+                samples = read.samples
                 parts.append(read_inputs(new, read, [samples[row] for row in rows.tolist()], cache, runtime))
     _adapt_in_place(new, torch.cat(parts), true)
     if len(known):

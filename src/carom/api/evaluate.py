@@ -80,7 +80,7 @@ def evaluate(
     for note in notes:
         warnings.warn(visible(note), stacklevel=2)
 
-    samples = [(domain, index) for domain in domains for index in range(len(domain))]
+    samples = images.samples
     with moved_to(loaded, chosen):
         predicted, confidence, true_probability = _classify(loaded, samples, true)
     answers = Answers(

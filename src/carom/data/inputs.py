@@ -55,6 +55,11 @@ class Images:
             [short_hashes(self.scans[domain.name].digests) for domain in self.catalog.domains]
         )
 
+    @property
+    def samples(self) -> list[tuple[Domain, int]]:
+        """Each image's domain and index, in the same order."""
+        return [(domain, index) for domain in self.catalog.domains for index in range(len(domain))]
+
     def match(self, known: Sequence[str]) -> list[int | None]:
         """The position of each of the catalog's classes among a model's, or None where it has none."""
         return match_classes(self.catalog.classes, known, self.numbered)

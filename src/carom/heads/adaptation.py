@@ -94,7 +94,8 @@ def adapt_head(head: Head, sources: Sources, inputs: Tensor, labels: Tensor) -> 
 def sources_like(head: Head, inputs: Tensor) -> Sources:
     """Stands in for the statistics of a model that has none: round classes, for which GDA gives `head`."""
     weight, centre = head.weight - head.weight.mean(dim=0), inputs.mean(dim=0)
-    logits = head(inputs) - head(inputs).mean(dim=1, keepdim=True)
+    logits = head(inputs)
+    logits -= logits.mean(dim=1, keepdim=True)
     inverse = torch.linalg.pinv(weight, rtol=1e-4)
     # The classes lie about the nearest point at which all logits are equal, as far out as the images do.
     origin = centre - inverse @ logits.mean(dim=0)

@@ -46,12 +46,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class Tuned:
-    """A tuned backbone's `lora` tensors, every image's `features` from it, and the blend for those.
+    """Every image's `features` from a tuned backbone, and the blend for those.
 
     `validation` has the frozen and the tuned accuracy, on training images that were set aside.
     """
 
-    lora: dict[str, Tensor]
     features: Features
     head: Head
     validation: tuple[float, float]
@@ -122,7 +121,6 @@ class FineTuner:
         The blend keeps the weights of `choice`, since tuned features have no held-out sites of their own.
         """
         frozen = self._features
-        self._work.fill(by_domain(self._samples, plan.views))
         aside = fold_numbers(frozen, _FOLDS)[rows] == _FOLDS - 1
         training, validation, width = rows[~aside], rows[aside], frozen.widths[0]
         if text and choice.weights[CENTRED] + choice.weights[ZERO_SHOT] > 0:
@@ -145,7 +143,7 @@ class FineTuner:
             for features, anchor in ((frozen, text), (tuned, text and head))
         )
         accuracies = float(before.mean().nan_to_num()), float(after.mean().nan_to_num())
-        return Tuned(lora, tuned, blend(tuned, rows, text and head), accuracies, beyond_noise(after - before))
+        return Tuned(tuned, blend(tuned, rows, text and head), accuracies, beyond_noise(after - before))
 
     def _trained(self, rows: Tensor, start: Head, plan: Plan) -> tuple[dict[str, Tensor], Head]:
         name = hashlib.sha256(

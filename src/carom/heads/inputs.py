@@ -30,10 +30,6 @@ TEMPLATES = ("a photo of a {}.", "a photo of the {}.", "a picture of a {}.", "a 
 _CHUNK = 1024
 
 
-def samples_of(images: Images) -> list[Sample]:
-    return [(domain, index) for domain in images.catalog.domains for index in range(len(domain))]
-
-
 def by_domain(samples: Sequence[Sample], views: int = 1) -> list[tuple[Domain, Indices, int]]:
     """The samples as `FrozenWork.fill` takes them."""
     found: dict[str, tuple[Domain, list[int]]] = {}
@@ -87,7 +83,7 @@ def read_features(model: Model, images: Images, cache: Cache, runtime: Runtime) 
     """The features of all images, with each domain as a site."""
     domains = images.catalog.domains
     return Features(
-        read_inputs(model, images, samples_of(images), cache, runtime),
+        read_inputs(model, images, images.samples, cache, runtime),
         model.widths,
         torch.tensor([label for domain in domains for label in domain.labels]),
         torch.repeat_interleave(torch.tensor(list(map(len, domains)))),

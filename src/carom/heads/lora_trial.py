@@ -13,7 +13,7 @@ from carom.data.names import counted
 from carom.engine.devices import Runtime
 from carom.errors import InputError
 from carom.heads.finetuning import FEWEST_IMAGES, FineTuner, Plan, Tuned
-from carom.heads.inputs import samples_of, store_of
+from carom.heads.inputs import by_domain, store_of
 from carom.heads.models import lora_model
 from carom.heads.search import Answers, Cells, Choice, Search
 from carom.models.exported import Model
@@ -50,10 +50,11 @@ def try_lora(
         return Trial(f"LoRA was not tried. Checking it takes a site with {FEWEST_IMAGES} images or more.")
     key = hashlib.sha256(np.concatenate([images.hashes, features.labels, features.sites]).data).hexdigest()
     with store_of(model, images, cache, runtime) as work:
-        tuner = FineTuner(model, work, samples_of(images), features, cache, runtime, key)
+        tuner = FineTuner(model, work, samples := images.samples, features, cache, runtime, key)
         plan = tuner.plan(minutes, time.perf_counter() - started, runs=len(choices))
         if not isinstance(plan, Plan):
             return Trial(f"LoRA was not tried. On this machine it needs --minutes {plan} or more.")
+        work.fill(by_domain(samples, plan.views))
         log.info(f"Tuning LoRA {len(choices)} times, for {plan.steps} steps each.")
         for part in search.held_out(everything):
             tuned = tuner.tune(search.rows(everything - part), choices[everything - part], search.text, plan)
