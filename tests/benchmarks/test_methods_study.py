@@ -29,7 +29,9 @@ def test_the_default_weights_are_those_that_the_study_chose():
     assert {row: composed(f"method={row}", "head_init=text").method.weight for row in chosen} == chosen
 
 
-@pytest.mark.parametrize(("lead", "shown"), [(0.5, "| +0.5 ± 1.0 |"), (2, "| **+2.0 ± 1.0** |")])
+@pytest.mark.parametrize(
+    ("lead", "shown"), [(0, "| +0.0 ± 1.0 |"), (0.5, "| +0.5 ± 1.0 |"), (2, "| **+2.0 ± 1.0** |")]
+)
 def test_seeds_that_agree_leave_an_interval_of_one_image(tmp_path, lead, shown):
     """That is 1% / √6 over six targets, and Student's 4.30 / √3 of it for three seeds makes 1.01 points."""
     path = tmp_path / "ledger.csv"
@@ -38,6 +40,17 @@ def test_seeds_that_agree_leave_an_interval_of_one_image(tmp_path, lead, shown):
             figures = {"source_val": 50 + lead * (key.row == "irm"), "images": 100}
             ledger.append(path, plan.FIGURES, key, figures)
     assert shown in page.tables([*ledger.read(path).values()])["table"]
+
+
+def test_a_search_is_set_against_the_method_at_its_defaults(tmp_path):
+    path = tmp_path / "ledger.csv"
+    accuracies = {("table", "erm"): 50, ("search", "erm"): 53, ("table", "fit"): 60}
+    for key in plan.every_key():
+        if accuracy := accuracies.get((key.part, key.row)):
+            ledger.append(path, plan.FIGURES, key, {"source_val": accuracy, "images": 100})
+    heading, _, row = page.tables([*ledger.read(path).values()])["search"].splitlines()
+    assert "| Less its defaults | Less `fit` |" in heading
+    assert "| **+3.0 ± 1.0** | **−7.0 ± 1.0** |" in row
 
 
 @pytest.mark.slow

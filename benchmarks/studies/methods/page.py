@@ -22,9 +22,9 @@ def tables(lines: Sequence[Line]) -> dict[str, str]:
         if where(weights, "row", [row])
     ]
     return {
-        "table": _ranked(table, {"ERM": _estimate(table, "erm"), "`fit`": _estimate(table, "fit")}),
+        "table": _ranked(table, {"ERM": (table, "erm"), "`fit`": (table, "fit")}),
         "search": _ranked(
-            search, {"ERM's search": _estimate(search, "erm"), "`fit`": _estimate(table, "fit")}
+            search, {"its defaults": (table, None), "ERM's search": (search, "erm"), "`fit`": (table, "fit")}
         ),
         "weights": markdown(["Method", "Published", "Source accuracy", "Chosen", "Source accuracy"], chosen),
         "coverage": coverage(lines, every_key()),
@@ -52,10 +52,11 @@ def _estimate(lines: Sequence[Line], row: str, datasets: Sequence[str] = DATASET
     )
 
 
-def _ranked(lines: Sequence[Line], baselines: dict[str, Estimate]) -> str:
+def _ranked(lines: Sequence[Line], baselines: dict[str, tuple[Sequence[Line], str | None]]) -> str:
+    """The rows from best to worst. A baseline is a row of some lines, and None stands for the same row."""
     names = {line["row"] for line in lines}
     rows = {row: own for row in names if (own := _estimate(lines, row)).by_seed}
-    body = []
+    body, count = [], max(1, len(rows) - 1)
     for row, own in sorted(rows.items(), key=lambda item: (-item[1].mean, item[0])):
         whole = where(lines, "seed", map(str, own.by_seed))
         body.append(
@@ -63,7 +64,12 @@ def _ranked(lines: Sequence[Line], baselines: dict[str, Estimate]) -> str:
                 f"`{row}`",
                 *(number(100 * _estimate(whole, row, [name]).mean, ".1f") for name in DATASETS),
                 number(100 * own.mean, ".1f"),
-                *(_less(own, baseline, max(1, len(rows) - 1)) for baseline in baselines.values()),
+                *(
+                    ""
+                    if (among, other) == (lines, row)
+                    else _less(own, _estimate(among, other or row), count)
+                    for among, other in baselines.values()
+                ),
                 mean(whole, (row, "sources")),
                 mean(whole, (row, "compute"), ",.0f"),
                 str(len(own.by_seed)),
@@ -83,7 +89,7 @@ def _ranked(lines: Sequence[Line], baselines: dict[str, Estimate]) -> str:
 
 def _less(own: Estimate, baseline: Estimate, comparisons: int) -> str:
     found = difference(own, baseline, comparisons)
-    if own == baseline or not found.estimate.by_seed:
+    if not found.estimate.by_seed:
         return ""
     text = number(100 * found.estimate.mean, "+.1f")
     if found.interval:
