@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 from safetensors.torch import save_file
 from support.configs import composed
 
@@ -21,6 +21,7 @@ from carom.models import onnx_file, timm_file
 from carom.models.exported import Model
 from carom.models.settings import Tuning
 
+GUIDE = Path(__file__).parents[2] / "docs/guides/export.md"
 CLASSES = ["=Bike", 'lampe "é"', "Mug"]
 CLIP = "arch=vit_b32 arch.image_size=64 +arch.options={depth:3,embed_dim:24}"
 VIT = "arch.image_size=32 +arch.options={depth:2,embed_dim:16,num_heads:2}"
@@ -123,6 +124,24 @@ def test_the_printed_lines_give_the_logits_in_timm(command, arch, tuning, head, 
     saved = names["saved"]
     assert (saved["classes"], saved["head"] is None) == (CLASSES, whole)
     timm.create_model(**saved["timm"]).load_state_dict(saved["state_dict"])
+
+
+@pytest.mark.parametrize("ending", ["pth", pytest.param("onnx", marks=slow)])
+def test_a_turned_and_transparent_photo_is_read_as_carom_reads_it(ending):
+    """By the lines in the timm file, and by the guide's for ONNX."""
+    (model := trained(CLIP, HEAD, **FITTED)).save(f"model.{ending}")
+    [photo], exif = photos(1), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    photo.putalpha(Image.linear_gradient("L").resize(photo.size))
+    photo.save("photo.jpg", "PNG", exif=exif)
+    if ending == "pth":
+        lines = torch.load("model.pth")["usage"]
+    else:
+        lines = GUIDE.read_text(encoding="utf-8").split("```python")[1].split("```")[0].replace("224", "64")
+    exec(lines, names := {"image": Image.open("photo.jpg")})
+    np.testing.assert_allclose(
+        torch.as_tensor(names["logits"]).detach(), own_logits(model, ["photo.jpg"]), atol=2e-4
+    )
 
 
 @slow

@@ -117,6 +117,19 @@ def test_every_image_gets_a_row_and_clutter_none(model, command):
     assert table(command("predict", model, good["path"]).out) == [good]
 
 
+def test_a_truncated_image_is_labelled_with_a_warning(model, command):
+    Path("in").mkdir()
+    Image.effect_noise((64, 64), 60).save("in/whole.jpg")
+    Path("in/cut.jpg").write_bytes(Path("in/whole.jpg").read_bytes()[:900])
+    outcome = command("predict", model, "in", "-o", "labels.csv")
+    assert outcome.code == 0
+    assert [line for line in outcome.out.splitlines() if "damaged" in line] == [
+        "warning: Reading what there is of the damaged image in/cut.jpg."
+    ]
+    with pytest.warns(UserWarning, match="damaged image in/cut.jpg"):
+        assert all(row.label for row in carom.predict(model, "in"))
+
+
 @pytest.mark.parametrize(("inside", "path"), [("photos", "."), ("photos/sub", ".."), (".", "photos/sub/..")])
 def test_a_folder_named_by_dots(model, command, tmp_path, monkeypatch, inside, path):
     Path("photos/sub").mkdir(parents=True)
@@ -155,6 +168,9 @@ def test_local_weights_may_move_but_not_change(train, command, monkeypatch):
         ("export a.png", "not a whole safetensors file"),
         ("export model.safetensors --rule target_last", "is one model"),
         ("predict one a.png", "carom export one"),
+        ("predict empty model.safetensors", "must be a .safetensors file, and empty is a folder"),
+        ("predict model.onnx a.png", "the one that model.onnx was exported from"),
+        ("predict model.pth a.png", "the one that model.pth was exported from"),
         ("predict a.png a.png", "not a whole safetensors file"),
         ("predict one/selected/source_val.safetensors a.png", "not an exported model"),
         ("predict model.safetensors empty", "holds no images"),

@@ -41,7 +41,12 @@ def _parser() -> argparse.ArgumentParser:
     about = "Fit a model to a new site, from its unlabelled images, a few labelled ones, or both."
     parser = argparse.ArgumentParser(prog="carom adapt", description=about)
     add = parser.add_argument
-    add("model", type=user_path, metavar="MODEL", help="a file that `carom fit`, `adapt` or `export` wrote")
+    add(
+        "model",
+        type=user_path,
+        metavar="MODEL",
+        help="a .safetensors file of `carom fit`, `adapt` or `export`",
+    )
     add("--images", type=user_path, metavar="FOLDER", help="unlabelled images, at any depth; 200 are plenty")
     add(
         "--labels",

@@ -31,7 +31,12 @@ def _parser() -> argparse.ArgumentParser:
     about = "Score a model on labelled images, by class and domain, and show its mistakes."
     parser = argparse.ArgumentParser(prog="carom evaluate", description=about)
     add = parser.add_argument
-    add("model", type=user_path, metavar="MODEL", help="a file that `carom fit`, `adapt` or `export` wrote")
+    add(
+        "model",
+        type=user_path,
+        metavar="MODEL",
+        help="a .safetensors file of `carom fit`, `adapt` or `export`",
+    )
     add(
         "data",
         type=user_path,

@@ -67,7 +67,12 @@ def _parser() -> argparse.ArgumentParser:
     about = "Label images with a model, as CSV: path, label, confidence, error."
     parser = argparse.ArgumentParser(prog="carom predict", description=about)
     add = parser.add_argument
-    add("model", type=user_path, metavar="MODEL", help="a file that `carom fit`, `adapt` or `export` wrote")
+    add(
+        "model",
+        type=user_path,
+        metavar="MODEL",
+        help="a .safetensors file of `carom fit`, `adapt` or `export`",
+    )
     add(
         "paths",
         nargs="+",

@@ -52,13 +52,16 @@ def decode(data: bytes, levels: Levels | None = None) -> Image.Image:
     return to_rgb(read_picture(data), levels)
 
 
-def read_picture(data: bytes) -> Picture:
+def read_picture(data: bytes, salvaged: Callable[[], None] = lambda: None) -> Picture:
+    """Decodes an image. If only a part of it could be read, calls `salvaged`."""
     try:
         return decode_intact(data)
     except OutOfMemory:
         raise
     except Unreadable:
-        return salvage(data)
+        left = salvage(data)
+    salvaged()
+    return left
 
 
 def decode_intact(data: bytes, draft: bool = False) -> Picture:

@@ -1,7 +1,7 @@
 """Images as a caller gives them: paths, folders, PIL images, tensors and arrays, alone or in sequences."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,10 +69,10 @@ def open_image(image: Given, levels: Levels | None = None) -> Image.Image:
     return to_rgb(read_given(image), levels)
 
 
-def read_given(image: Given) -> Picture:
-    """Decodes an image, or raises Unreadable."""
+def read_given(image: Given, salvaged: Callable[[], None] = lambda: None) -> Picture:
+    """Decodes an image, or raises Unreadable. If a file could be read only in part, calls `salvaged`."""
     if isinstance(image, str):
-        return read_picture(Store(Path()).read(image))
+        return read_picture(Store(Path()).read(image), salvaged)
     # PIL opens a file lazily, so its decoder may fail only now.
     with refusing("damaged or closed"):
         if not (image.values.size if isinstance(image, Pixels) else image.width * image.height):

@@ -16,7 +16,7 @@ def require_output(path: Path) -> None:
     if path.suffix == OWN:
         if path == (job := TransferFolder(path.parent)).model and path.exists() and job.metrics.exists():
             raise InputError(f"{path} belongs to a stored transfer, which needs it. Choose another name.")
-        require_replaceable(path, "a model of carom's", lambda _: _is_model(path))
+        require_replaceable(path, "a model of carom's", lambda _: is_model(path))
     elif path.suffix == ONNX:
         # The producer's name follows the format's version.
         require_replaceable(path, "an ONNX file of carom's", lambda start: b"\x12\x05carom" in start[:16])
@@ -35,7 +35,7 @@ def require_model_path(path: Path) -> None:
     require_output(path)
 
 
-def _is_model(path: Path) -> bool:
+def is_model(path: Path) -> bool:
     if not path.is_file():
         return False
     try:

@@ -31,7 +31,7 @@ from carom.models.backbones.build import build_backbone
 from carom.models.backbones.locate import locate_weights, weights_digest
 from carom.models.classifier import Classifier
 from carom.models.conversion import Converted
-from carom.models.endings import ONNX, TIMM, require_output
+from carom.models.endings import ONNX, TIMM, is_model, require_output
 from carom.models.settings import Architecture, Tuning
 from carom.models.tensors import read_tensors
 from carom.records.files import write_bytes
@@ -152,9 +152,12 @@ class Model(Classifier):
     def open_image(self, image: Given) -> Image:
         """Returns a path, a PIL image or an array's image as upright RGB, or raises Unreadable.
 
-        A deep image is read by the model's `levels`, with a warning if it does not fit them.
+        A file that can be read only in part gets a warning, as does a deep image that does not fit the
+        model's `levels`.
         """
-        picture = read_given(image)
+        picture = read_given(
+            image, lambda: warnings.warn(f"Reading what there is of the damaged image {image}.", stacklevel=2)
+        )
         if isinstance(picture, Deep):
             with refusing("damaged"):
                 traits = np.array([measure(picture)], TRAITS)
@@ -210,7 +213,7 @@ def write_model(model: Model, path: Path) -> Converted | None:
 
 
 def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] | None = None) -> Model:
-    """Loads the model that `carom fit`, `adapt` or `export` wrote, on the CPU and in eval mode.
+    """Loads a .safetensors file of `carom fit`, `adapt` or `export`, on the CPU and in eval mode.
 
     The frozen backbone comes from where the run took it, or from `weights`.
     """
@@ -218,7 +221,15 @@ def load_model(path: str | os.PathLike[str], *, weights: str | os.PathLike[str] 
     if (transfer := TransferFolder(path)).result.is_file():
         path = transfer.model
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the file that `carom export {path}` writes.")
+        raise InputError(
+            f"The model must be a .safetensors file, and {path} is a folder. If it is a run's, "
+            f"`carom export {path}` writes that file."
+        )
+    if path.suffix in (ONNX, *TIMM) and not is_model(path):
+        raise InputError(
+            f"The model must be a .safetensors file, since carom only writes {path.suffix} files. Give the "
+            f"one that {path} was exported from."
+        )
     tensors, metadata = read_tensors(path, FORMAT)
     if "backbone" not in metadata:
         raise InputError(f"{path} is not an exported model. Run `carom export RUN` on its run's folder.")

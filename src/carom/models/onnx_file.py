@@ -33,6 +33,7 @@ import json, onnxruntime
 session = onnxruntime.InferenceSession({path!r})
 classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
 # images: float32 RGB from 0 to 255, shape (batch, 3, {size}, {size}). Resizing: {resize}.
+# First turn each upright by its EXIF tag, and lay it over white if it is transparent.
 [logits] = session.run(None, {{"images": images}})"""
 
 

@@ -131,10 +131,13 @@ def _loading(arguments: dict[str, Any], path: Path) -> list[str]:
     return [
         "import timm, torch",
         "import torch.nn.functional as F",
+        "from PIL import Image, ImageOps",
         "from torchvision import transforms as T",
         "",
         f"model = timm.create_model({name!r}, {options}checkpoint_path={str(path)!r}).eval()",
         f"saved = torch.load({str(path)!r}, mmap=True)  # saved['classes'] names the logits",
+        "",
+        "image = ImageOps.exif_transpose(image)  # image is a PIL image",
     ]
 
 
@@ -161,8 +164,8 @@ def _transform(arch: Architecture, scaling: dict[str, list[float]]) -> list[str]
     return [
         f"transform = T.Compose([{resize}, T.ToTensor(),",
         f"                       T.Normalize({scaling['mean']}, {scaling['std']})])",
-        "",
-        "x = transform(image.convert('RGB'))[None]  # image is a PIL image",
+        "image = Image.alpha_composite(Image.new('RGBA', image.size, 'white'), image.convert('RGBA'))",
+        "x = transform(image.convert('RGB'))[None]",
     ]
 
 

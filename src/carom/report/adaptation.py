@@ -54,6 +54,8 @@ class AdaptReport:
         blocks: list[Block] = [
             Paragraph(text),
             Table([[first, "labels", "answers before", "answers after"], *rows]),
-            Paragraph("To see whether it helped, run `carom evaluate` on other labelled images of the site."),
+            Paragraph(
+                "To see whether it helped, `carom evaluate` both models on other labelled images of the site."
+            ),
         ]
         return text_of(blocks).rstrip()

@@ -192,4 +192,5 @@ def _candidate_table(fit: FitResults) -> Table:
 
 def _estimate(estimate: Estimate, unit: str = "", sign: str = "") -> str:
     value, low, high = (f"{100 * number:{sign}.1f}" for number in (estimate.value, *estimate.interval))
-    return f"{value}{unit} ({low} to {high})"
+    # Resampling images that all agree gives no width, which is no certainty.
+    return f"{value}{unit}" if low == high else f"{value}{unit} ({low} to {high})"

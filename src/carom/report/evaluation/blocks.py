@@ -127,12 +127,14 @@ def _class_table(results: Results) -> Table:
         ]
         for name, own in sorted(results.by_class.items(), key=lambda pair: pair[1].accuracy)
     ]
-    return Table([["class", "images", "accuracy", "95% interval", "precision", "F1", "taken for"], *rows])
+    return Table(
+        [["class", "images", "accuracy", "95% interval", "precision", "F1", "most taken for"], *rows]
+    )
 
 
 def _calibration(results: Results) -> str:
     mean = sum(each.images * each.confidence for each in results.reliability) / results.images
-    origin = "were calibrated when it was made" if results.calibrated else "were never calibrated"
+    origin = "were calibrated when it was made" if results.calibrated else "are not calibrated"
     return (
         f"The model's mean confidence is {_percent(mean)}%, and its accuracy {_percent(results.accuracy)}%. "
         f"Among images of like confidence, the two differ by {_percent(results.calibration_error)} points on "
