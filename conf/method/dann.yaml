@@ -1,6 +1,7 @@
 name: dann
 _target_: carom.methods.dann.DANN
-weight: 0.1
+# DomainBed's weight harms CLIP, and is kept for its own backbones.
+weight: "${choose:${arch.name},{resnet18: 1.0, resnet50: 1.0},0.1}"
 width: 256
 # Adam's, for the model and the discriminator.
 beta1: 0.5

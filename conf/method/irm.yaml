@@ -1,6 +1,7 @@
 name: irm
 _target_: carom.methods.irm.IRM
-weight: 0.1
+# DomainBed's weight harms CLIP, and is kept for its own backbones.
+weight: "${choose:${arch.name},{resnet18: 100.0, resnet50: 100.0},0.1}"
 # DomainBed's step 500 of 5,001.
 switch: 0.1
 search:

@@ -1,6 +1,7 @@
 name: rdm
 _target_: carom.methods.rdm.RDM
-weight: 0.5
+# DomainBed's weight harms CLIP, and is kept for its own backbones.
+weight: "${choose:${arch.name},{resnet18: 5.0, resnet50: 5.0},0.5}"
 # DomainBed's step 1,500 of 5,001.
 switch: 0.3
 variance_weight: 0.004

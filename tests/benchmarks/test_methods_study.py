@@ -29,6 +29,13 @@ def test_the_default_weights_are_those_that_the_study_chose():
     assert {row: composed(f"method={row}", "head_init=text").method.weight for row in chosen} == chosen
 
 
+def test_a_resnet_has_the_published_weights():
+    rows = plan.PUBLISHED.keys() - {"coral", "clipood"}
+    assert {row: composed(f"method={row}", "arch=resnet50").method.weight for row in rows} == {
+        row: plan.PUBLISHED[row] for row in rows
+    }
+
+
 @pytest.mark.parametrize(
     ("lead", "shown"), [(0, "| +0.0 ± 1.0 |"), (0.5, "| +0.5 ± 1.0 |"), (2, "| **+2.0 ± 1.0** |")]
 )
