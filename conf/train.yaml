@@ -52,11 +52,12 @@ hydra:
     template: |
       usage: carom train [KEY=VALUE ...] [-m] [--dry-run]
 
-      Tunes prompts on the source domains, plays billiards from there, and scores the held-out domain.
+      Trains a method on the source domains, by default BOA on prompts, and scores the held-out domain.
       With -m, each domain is held out in turn, and KEY=A,B,C runs every value.
       protocol=all_domains holds nothing out, and gives a final model for `carom export`.
       sweep=NAME runs a named grid, and sweep=random a random search of sweep.settings=N settings.
       --dry-run lists the jobs without running them.
+      --config-dir DIR adds your own methods and other configs.
       Running the same command again resumes it.
 
         carom train experiment=smoke

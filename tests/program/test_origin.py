@@ -53,6 +53,33 @@ def test_an_edit_to_a_method_is_refused_but_a_comment_is_not(mine):
     assert "made by the class Mine, not Other" in mine(SOURCE.format("max"), "method._target_=mine.Other").err
 
 
+@pytest.mark.parametrize("flags", [["--dry-run"], ["-m", "method=erm,mine"]])
+def test_an_edit_is_found_before_any_job_starts(mine, flags):
+    folder = mine(SOURCE.format("max")).folder
+    edited = mine(SOURCE.format("min"), *flags)
+    assert (edited.code, edited.folders) == (1, [folder])
+    assert edited.err.strip().endswith(str(Path("runs/digits/tiny/mine")))
+
+
+def test_a_method_that_failed_before_its_first_checkpoint_may_be_mended(mine):
+    sweep = ["test_domain=handwritten", "-m"]
+    folder = mine(SOURCE.format("max"), *sweep).folder
+    for path in (folder / "result.json", *folder.glob("*.ckpt")):
+        path.unlink()
+    assert mine(SOURCE.format("min"), *sweep).code == 0
+
+
+def test_a_report_warns_of_a_row_with_two_versions_of_a_method(mine, command):
+    def report():
+        return " ".join(command("report", "runs").out.split())
+
+    mine(SOURCE.format("max"))
+    mine(SOURCE.format("max"), "lr=0.02")
+    assert ("an edit to its code" in report(), "add the --config-dir" in report()) == (False, True)
+    mine(SOURCE.format("min"), "lr=0.03")
+    assert "mine is a mix of runs from before and after an edit to its code (2 versions)" in report()
+
+
 def test_a_warm_up_is_shared_only_with_the_same_code(mine):
     mine(SOURCE.format("max"))
     assert "Reusing the tuning" in mine(SOURCE.format("max"), "method=boa", "warmup=mine").out

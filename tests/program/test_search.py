@@ -194,6 +194,24 @@ def test_an_object_has_a_space_in_python(tmp_path):
     assert (0.001 <= second["method.weight"] < 0.01, second["method.power"] in (2, 3, 4)) == (True, True)
 
 
+@dataclass
+class WithRanges(carom.Method):
+    first: float = 1.0
+    second: float = 1.0
+    search: ClassVar = {"first": ["uniform", 2, 3], "second": ["uniform", 2, 3]}
+
+
+def test_the_ranges_on_a_class_serve_where_its_yaml_has_none(tmp_path):
+    (tmp_path / "method").mkdir()
+    lines = f"name: own\n_target_: {__name__}.WithRanges\nfirst: 1.0\nsecond: 1.0\n"
+    (tmp_path / "method/own.yaml").write_text(lines + "search: {second: [uniform, 4, 5]}")
+    planned = plan_sweep(
+        [[*COMMON, "method=own"]], partial(compose, "train", config_dir=tmp_path), Datasets()
+    )
+    rules = [job.settings.tuner.rule for job in planned]
+    assert [(int(rule.first), int(rule.second)) for rule in rules] == [(1, 1), (2, 4), (2, 4)]
+
+
 @pytest.mark.slow
 def test_a_search_is_extended_and_reported(train, command):
     search = ["sweep=random", "method=erm", "seed=0,1", "test_domain=handwritten"]

@@ -177,13 +177,24 @@ def test_the_train_command_gives_the_same_setting_on_all_domains(overrides):
         ([0.3, 0.8], None),
         ([0.2, 0.26], "near chance"),
         ([0.8, 0.7, 0.8], "no step better"),
-        ([1.0, 1.0], None),
+        ([0.995, 1.0], None),
     ],
 )
 def test_undertrained_runs(report, sources, warning):
     store([(source, 0.5, 0.5) for source in sources], data=SIZES | {"classes": list("wxyz")})
     assert [warning in note for note in notes(report(), "warning")] == ([True] if warning else [])
     assert ("Take care. On mine, erm is undertrained" in text()) == bool(warning)
+
+
+def test_a_start_that_leaves_nothing_to_gain_is_called_untrained():
+    store([(1.0, 0.5, 0.5), (1.0, 0.6, 0.6)])
+    assert "Take care. On mine, erm is the untrained start" in text()
+
+
+def test_a_trial_on_random_weights_comes_last():
+    store(flat(0.5), **{"arch": "a_trial", "arch.pretrained": False})
+    store(flat(0.5), **{"arch": "real", "arch.pretrained": True})
+    assert text().index("Best with real") < text().index("Best with a_trial")
 
 
 def test_warnings_from_comparing_rows(report):

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from carom.config.datasets import Datasets
 from carom.config.plan import plan_run, require_members
 from carom.config.settings import RunSettings
-from carom.config.sweep import Job, describe
+from carom.config.sweep import Job, describe, require_unedited
 from carom.config.transfer_plan import plan_transfer
 from carom.config.unused_keys import warn_of_unused_keys
 from carom.config.whole_numbers import make_whole
@@ -112,7 +112,8 @@ def _made_ready(config: DictConfig, settings: JobSettings, datasets: Datasets, s
         silence()
     warn_of_unused_keys(config)
     if config.dry_run:
-        print(dry_run([Job([str(settings.folder.path)], settings)], datasets))
+        require_unedited(jobs := [Job([str(settings.folder.path)], settings)])
+        print(dry_run(jobs, datasets))
         return False
     datasets.download_missing()
     return True

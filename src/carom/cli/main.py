@@ -13,7 +13,7 @@ COMMANDS = {
     "fit": "Make the best model for a new site from labelled images, and say what to expect there",
     "adapt": "Fit a model to a new site, from its unlabelled images or a few labelled ones",
     "evaluate": "Score a model on labelled images, by class and domain, and show its mistakes",
-    "train": "Tune prompts on the source domains, play billiards, and score the held-out domain",
+    "train": "Train a method, such as ERM or BOA, on the source domains, and score the held-out domain",
     "analyze": "Measure and draw how the subspace and the trajectory lie to the held-out domain",
     "transfer": "Mix trained prompts for a new task (HGPrompt), and tune from the mix",
     "report": "Make tables of finished runs, under each selection rule",

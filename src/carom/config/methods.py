@@ -62,7 +62,8 @@ def class_of(section: dict[str, Any]) -> Any:
         return _given.get(target) or get_class(target)
     except (ImportError, ValueError) as error:
         raise InputError(
-            f"The class {target} of {section['name']} cannot be imported ({error.__cause__ or error})."
+            f"The class {target} of {section['name']} cannot be imported ({error.__cause__ or error}). "
+            "Its file must be installed, or in a folder that PYTHONPATH names."
         ) from error
 
 

@@ -11,6 +11,7 @@ from carom.billiard.settings import BilliardSettings
 from carom.checks import NonNegativeInt, check
 from carom.config.compose import plain
 from carom.config.datasets import Datasets
+from carom.config.methods import class_of
 from carom.config.overrides import OPTIONAL_KEYS, key_in, written
 from carom.config.plan import HPARAMS_SEED, plan_run, retrained
 from carom.config.ranges import Range, read_range, share_of
@@ -135,10 +136,15 @@ def _space(config: DictConfig, run: RunSettings, given: set[str]) -> dict[str, t
 
 
 def _entries(config: DictConfig, section: str) -> dict[str, _Entry]:
+    """The section's ranges. For each key, its `search` block goes before that of its class."""
     block = plain(config[section], "search") if "search" in config[section] else None
     if not isinstance(block, dict | None):
         raise InputError(f"{section}.search must give each key a range, as `lr: [log, 0.001, 0.01]` does.")
-    return {key: _Entry(f"{section}.search.{key}", text) for key, text in _flat(block or {})}
+    on_class = (
+        getattr(class_of(plain(config, section)), "search", None) if "_target_" in config[section] else None
+    )
+    ranges = [*_flat(on_class if isinstance(on_class, dict) else {}), *_flat(block or {})]
+    return {key: _Entry(f"{section}.search.{key}", text) for key, text in ranges}
 
 
 def _flat(block: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -21,6 +21,7 @@ from carom.config.search import DRAWABLE, SEARCH_KEYS, searches, settings_of
 from carom.config.settings import RunSettings, Unsuited
 from carom.config.transfer_plan import plan_transfer
 from carom.config.whole_numbers import make_whole
+from carom.data.names import some
 from carom.engine.settings import JobSettings
 from carom.errors import InputError
 from carom.progress import progress_bar
@@ -76,6 +77,7 @@ def plan_sweep(grid: Sequence[list[str]], compose: Compose, datasets: Datasets) 
     if refusals:
         raise _refusal(refusals, points)
     ordered = list(jobs.values())
+    require_unedited(ordered)
     if any(job.hparams_seed for job in ordered):
         # So that a search which is cut short has given every method and domain the same budget.
         ordered.sort(key=lambda job: (job.hparams_seed, job.settings.seed))
@@ -90,6 +92,23 @@ def plan_sweep(grid: Sequence[list[str]], compose: Compose, datasets: Datasets) 
         ):
             require_members(run)
     return ordered
+
+
+def require_unedited(jobs: Sequence[Job]) -> None:
+    """Refuses jobs whose stored work was made by other code than their method has now."""
+    runs = [job.settings for job in jobs if isinstance(job.settings, RunSettings)]
+    own = [run for run in runs if not run.tuner.code.get("shipped", True)]
+    if stale := [run for run in own if run.folder.outside_code() not in (None, run.tuner.code["source"])]:
+        names = dict.fromkeys(run.tuner.code["class"] for run in stale)
+        # The billiard's folder also holds the runs of other warm-ups.
+        folders = dict.fromkeys(
+            run.folder.path if run.billiard else run.folder.path.parents[1] for run in stale
+        )
+        raise InputError(
+            f"The code of {some(names, 3)} has changed since {len(stale):,} of these jobs ran, so nothing "
+            "was run. Pass another output_dir to keep them, or to start again delete "
+            f"{some(map(str, folders), 10)}"
+        )
 
 
 def record_plans(jobs: Sequence[Job], overrides: Sequence[str]) -> bool:

@@ -130,8 +130,7 @@ class RunFolder:
 
     def bind_data(self, record: dict[str, Any]) -> None:
         """Records what the job is made from, and refuses to go on with work made from anything else."""
-        # An analysis keeps its work in KIND-HASH.json.
-        if self.result.exists() or any([*self.path.glob("*.ckpt"), *self.path.glob("*-*.json")]):
+        if self._has_work():
             stored = self.require_origin(record)
             if self.data.exists() and "settings" in stored:
                 return
@@ -151,6 +150,14 @@ class RunFolder:
         origin.require_same(self.path, stored, record, self.result.exists())
         return stored or {}
 
+    def outside_code(self) -> str | None:
+        """The hash of the code that made the stored work, if that was a method from outside carom."""
+        with suppress(InputError, OSError, LookupError, TypeError):
+            code = read_json(self._origin, DATA_FORMAT)["method_code"]
+            if not code["shipped"] and self._has_work():
+                return str(code["source"])
+        return None
+
     def has_origin_of(self, other: "RunFolder") -> bool:
         """Whether both jobs record the same data and code."""
         with suppress(OSError):
@@ -161,6 +168,10 @@ class RunFolder:
     def _origin(self) -> Path:
         """A copy of data.json's hashes, since a user is told to delete that file if it is damaged."""
         return self.path / ".origin.json"
+
+    def _has_work(self) -> bool:
+        # An analysis keeps its work in KIND-HASH.json.
+        return self.result.exists() or any([*self.path.glob("*.ckpt"), *self.path.glob("*-*.json")])
 
     def _stored_origin(self) -> dict[str, Any] | None:
         if self.data.exists():

@@ -12,7 +12,7 @@ RULES = {
     "leave_one_out": "Chosen by runs that hold out each source in turn. It needs nothing from the target.",
     "target_images": (
         "Adaptation: chosen by the target's unlabelled images, and none of its labels. They are other images "
-        "than those it is scored on."
+        "than those it is scored on. With fewer than 20 of them, this is source_val's choice."
     ),
     "target_last": "An oracle: each setting's last model, with the setting chosen by the target's labels.",
     "target_best": "An oracle: the best of all candidates by the target's labels, as in the BOA paper.",

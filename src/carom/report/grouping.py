@@ -64,7 +64,7 @@ def sections(runs: Sequence[Run], by: Sequence[str] = ()) -> list[Section]:
     if unknown := [key for key in by if key not in known]:
         raise InputError(f"No run has the setting {unknown[0]!r}. Their settings are {', '.join(known)}.")
     groups = grouped([_moved_to_method(run, by) for run in runs], lambda run: key_of(run.backbone))
-    groups.sort(key=lambda group: (group[0].backbone["uses_target"] != "none", key_of(group[0].backbone)))
+    groups.sort(key=lambda group: _backbone_order(group[0].backbone))
     backbones = [group[0].backbone for group in groups]
     return [_section(group, _backbone_title(group[0].backbone, backbones), by) for group in groups]
 
@@ -96,6 +96,11 @@ def _moved_to_method(run: Run, keys: Sequence[str]) -> Run:
     moved = {key: run.setting[key] for key in keys if key in run.setting}
     rest = {key: value for key, value in run.setting.items() if key not in moved}
     return replace(run, method=run.method | moved, setting=rest)
+
+
+def _backbone_order(backbone: Mapping[str, Any]) -> tuple[bool, bool, str]:
+    """Trials on random weights come last, and before them what was trained on the target."""
+    return backbone.get("arch.pretrained") is False, backbone["uses_target"] != "none", key_of(backbone)
 
 
 def _backbone_title(backbone: Mapping[str, Any], backbones: Sequence[Mapping[str, Any]]) -> str:

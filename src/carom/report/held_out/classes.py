@@ -94,7 +94,7 @@ def _table(found: DatasetStandings, baseline: str | None, most: int) -> Table | 
         [classes[place], *(column[place] for _, column in cells), _mistake(total[place], place, classes)]
         for place in weakest[:most]
     ]
-    return Table([[f"{best} on {found.title}", *(name for name, _ in cells), "taken for"], *rows])
+    return Table([[f"{best} on {found.title}", *(name for name, _ in cells), "most taken for"], *rows])
 
 
 def _mean(columns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:

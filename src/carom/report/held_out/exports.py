@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from carom.records.folder import RunFolder
 from carom.records.identity import key_of, setting_of
 from carom.records.result import Result
 from carom.report.document import Block, Code, Paragraph
@@ -76,6 +77,11 @@ def _final_training(runs: Sequence[Run], several: bool, brief: bool) -> Iterator
         text += ", with your images' folder for DIR"
     yield Paragraph(f"{text}:")
     yield Code(commands)
+    if any(RunFolder(run.path).outside_code() for run in runs):
+        yield Paragraph(
+            "For a method of your own, add the --config-dir and PYTHONPATH that you trained it with. If it "
+            'has no YAML, repeat your carom.train call with this setting and protocol="all_domains".'
+        )
 
 
 def _rests_on_single_runs(found: DatasetStandings) -> bool:

@@ -1,4 +1,4 @@
-"""Signs that a row's chosen runs are undertrained, or do worse than the model did without training."""
+"""Signs that a row's runs are undertrained, do worse than the untrained model, or ran different code."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from carom.data.names import some
+from carom.records.folder import RunFolder
 from carom.report.choose import Choice
 from carom.report.held_out.standings import DatasetStandings, Standings
 from carom.report.runs import Run
@@ -18,8 +19,10 @@ _MOST_NAMES = 8
 
 _CHANCE = "undertrained, with a source accuracy near chance"
 _UNMOVED = "undertrained, with no step better on the sources than the start"
+_SATURATED = "the untrained start, which leaves nothing to gain on the sources"
 _RISING = "undertrained, with the source accuracy still rising at the end"
 _BEHIND = "perhaps undertrained, with a source accuracy far below the best method's"
+_EDITED = "a mix of runs from before and after an edit to its code"
 _BELOW_ZERO_SHOT = "below zero-shot"
 _BELOW_START = "below its text head's zero-shot start, on the target's out split"
 
@@ -41,7 +44,11 @@ def warnings_of(found: DatasetStandings) -> Iterator[RowWarning]:
     for label in found.scores:
         choices = found.choices(label)
         if choices and choices[0].run.method["method"] != "zero_shot":
-            signs = [_undertrained(found, label, choices), _below_zero_shot(found, label, zero_shot)]
+            signs = [
+                _edited(found.dataset.rows[label]),
+                _undertrained(found, label, choices),
+                _below_zero_shot(found, label, zero_shot),
+            ]
             yield from (RowWarning(label, *sign) for sign in signs if sign)
 
 
@@ -57,11 +64,24 @@ def warning_lines(found: Standings) -> Iterator[str]:
         yield f"{what[0].upper()}{what[1:]}: {some(named, _MOST_NAMES)}."
 
 
+def _edited(runs: Sequence[Run]) -> tuple[str, str] | None:
+    # One run shows that a method is carom's own, whose files change with each upgrade.
+    if RunFolder(runs[0].path).outside_code() is None:
+        return None
+    versions = {RunFolder(run.path).outside_code() for run in runs} - {None}
+    return (_EDITED, f"{len(versions)} versions") if len(versions) > 1 else None
+
+
 def _undertrained(found: DatasetStandings, label: str, choices: Sequence[Choice]) -> tuple[str, str] | None:
     runs = [choice.run for choice in choices]
     # Among many runs, noise alone makes a few seem to rise or to stand still.
     several = len(runs) / 3
-    signs = ((_CHANCE, _is_near_chance, 1), (_RISING, _is_rising, several), (_UNMOVED, _is_unmoved, several))
+    signs = (
+        (_CHANCE, _is_near_chance, 1),
+        (_RISING, _is_rising, several),
+        (_UNMOVED, _is_unmoved, several),
+        (_SATURATED, _keeps_start, several),
+    )
     for what, shows, least in signs:
         if (count := sum(map(shows, runs))) >= least:
             return what, f"{count} of {len(runs)} runs" if len(runs) > 1 else "its one run"
@@ -80,9 +100,12 @@ def _is_near_chance(run: Run) -> bool:
 
 def _is_unmoved(run: Run) -> bool:
     """Whether `source_val` kept step 0, although there was room to improve."""
+    return _keeps_start(run) and run.source_accuracy < 1 - _LEAST_CHANGE
+
+
+def _keeps_start(run: Run) -> bool:
     start, *later = (each.source_accuracy(*run.held_out) for each in run.tuning)
-    kept = bool(later) and run.tuning[0].step == 0 and round(run.source_accuracy - start, 12) <= 0
-    return kept and start < 1 - _LEAST_CHANGE
+    return bool(later) and run.tuning[0].step == 0 and round(run.source_accuracy - start, 12) <= 0
 
 
 def _is_rising(run: Run) -> bool:
