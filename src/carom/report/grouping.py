@@ -98,7 +98,7 @@ def _moved_to_method(run: Run, keys: Sequence[str]) -> Run:
     return replace(run, method=run.method | moved, setting=rest)
 
 
-def _backbone_order(backbone: Mapping[str, Any]) -> tuple[bool, bool, str]:
+def _backbone_order(backbone: dict[str, Any]) -> tuple[bool, bool, str]:
     """Trials on random weights come last, and before them what was trained on the target."""
     return backbone.get("arch.pretrained") is False, backbone["uses_target"] != "none", key_of(backbone)
 
