@@ -165,7 +165,7 @@ def test_a_lack_of_memory_names_the_image(command, passes, monkeypatch):
 
 
 def test_an_image_that_lacked_memory_is_tried_again(command, passes):
-    def exhausted(_):
+    def exhausted(*_):
         patch.undo()
         raise MemoryError
 
