@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from carom.cli.arguments import add_device, add_reading, add_weights, reading_of, user_path
+from carom.cli.arguments import add_device, add_model, add_reading, add_weights, reading_of, user_path
 from carom.errors import InputError
 from carom.models.endings import require_model_path
 from carom.progress import printing_the_log, warnings_in_the_log
@@ -41,12 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "Fit a model to a new site, from its unlabelled images, a few labelled ones, or both."
     parser = argparse.ArgumentParser(prog="carom adapt", description=about)
     add = parser.add_argument
-    add(
-        "model",
-        type=user_path,
-        metavar="MODEL",
-        help="a .safetensors file of `carom fit`, `adapt` or `export`",
-    )
+    add_model(parser)
     add("--images", type=user_path, metavar="FOLDER", help="unlabelled images, at any depth; 200 are plenty")
     add(
         "--labels",

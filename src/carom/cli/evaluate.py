@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from carom.api.evaluate import evaluate
-from carom.cli.arguments import add_device, add_reading, add_weights, reading_of, user_path
+from carom.cli.arguments import add_device, add_model, add_reading, add_weights, reading_of, user_path
 from carom.progress import printing_the_log, warnings_in_the_log
 from carom.records.files import require_apart
 from carom.report.evaluation.files import require_output
@@ -31,12 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "Score a model on labelled images, by class and domain, and show its mistakes."
     parser = argparse.ArgumentParser(prog="carom evaluate", description=about)
     add = parser.add_argument
-    add(
-        "model",
-        type=user_path,
-        metavar="MODEL",
-        help="a .safetensors file of `carom fit`, `adapt` or `export`",
-    )
+    add_model(parser)
     add(
         "data",
         type=user_path,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from carom.api.predict import BATCH_SIZE, choose_device, label_images, open_model
 from carom.api.predict_file import label_resumably, require_output, write_rows
 from carom.checks import PositiveInt, check
-from carom.cli.arguments import add_device, add_weights, user_path
+from carom.cli.arguments import add_device, add_model, add_weights, user_path
 from carom.cli.signals import GO_ON, Stopped
 from carom.data.folder_images import images_under
 from carom.data.names import counted, some
@@ -67,12 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "Label images with a model, as CSV: path, label, confidence, error."
     parser = argparse.ArgumentParser(prog="carom predict", description=about)
     add = parser.add_argument
-    add(
-        "model",
-        type=user_path,
-        metavar="MODEL",
-        help="a .safetensors file of `carom fit`, `adapt` or `export`",
-    )
+    add_model(parser)
     add(
         "paths",
         nargs="+",

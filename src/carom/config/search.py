@@ -11,7 +11,6 @@ from carom.billiard.settings import BilliardSettings
 from carom.checks import NonNegativeInt, check
 from carom.config.compose import plain
 from carom.config.datasets import Datasets
-from carom.config.methods import class_of
 from carom.config.overrides import OPTIONAL_KEYS, key_in, written
 from carom.config.plan import HPARAMS_SEED, plan_run, retrained
 from carom.config.ranges import Range, read_range, share_of
@@ -114,18 +113,18 @@ def _space(config: DictConfig, run: RunSettings, given: set[str]) -> dict[str, t
     role, common = "warmup" if run.billiard else "method", _entries(config, "sweep")
     for key, entry in common.items():
         _require_drawable(key, entry, ())
-    entries = dict(common)
+    entries, kind = dict(common), type(own_object(run.tuner.rule))
     for section in dict.fromkeys([role, "method"]):
         own = [key for key in config[section] if key not in ("name", "_target_", "search")]
         # A constructor may have an argument of that name, which is then no space.
         if section != role or "search" not in run.tuner.arguments:
-            for key, entry in _entries(config, section).items():
+            for key, entry in _entries(config, section, kind if section == role else None).items():
                 if key not in own:
                     _require_drawable(key, entry, own)
                 entries[f"{section}.{key}" if key in own else key] = entry
     # The command's own range goes before any file's.
     entries |= {k: each for k, each in common.items() if each.name in given and entries[k].name not in given}
-    parameters = inspect.signature(type(own_object(run.tuner.rule))).parameters
+    parameters = inspect.signature(kind).parameters
     space = {}
     for key, (name, text) in entries.items():
         if text is not None and _reads(run, config, key):
@@ -135,14 +134,12 @@ def _space(config: DictConfig, run: RunSettings, given: set[str]) -> dict[str, t
     return space
 
 
-def _entries(config: DictConfig, section: str) -> dict[str, _Entry]:
-    """The section's ranges. For each key, its `search` block goes before that of its class."""
+def _entries(config: DictConfig, section: str, kind: type | None = None) -> dict[str, _Entry]:
+    """The section's ranges. For each key, its `search` block goes before that of its class, `kind`."""
     block = plain(config[section], "search") if "search" in config[section] else None
     if not isinstance(block, dict | None):
         raise InputError(f"{section}.search must give each key a range, as `lr: [log, 0.001, 0.01]` does.")
-    on_class = (
-        getattr(class_of(plain(config, section)), "search", None) if "_target_" in config[section] else None
-    )
+    on_class = getattr(kind, "search", None)
     ranges = [*_flat(on_class if isinstance(on_class, dict) else {}), *_flat(block or {})]
     return {key: _Entry(f"{section}.search.{key}", text) for key, text in ranges}
 
