@@ -16,6 +16,7 @@ from support.trees import make_tree
 
 import carom
 from carom.api.assemble import build_data, build_model, read_splits
+from carom.api.estimate import _duration
 from carom.data.cache.features import list_stores
 from carom.data.cache.folder import Cache
 from carom.engine.devices import one_device
@@ -240,6 +241,14 @@ def test_transfers_read_it_and_find_what_pixels_give(transfer, computed):
     assert sum(computed) == once > 0
     assert transfer(*overrides, "views=1", "weighting=linear_probe", into="probe").record
     assert sorted(store.about["holds"] for store in list_stores(Cache())) == ["features", "input of block 2"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(119, "119 seconds"), (120, "2 minutes"), (9e4, "25 hours"), (4e7, "463 days"), (1e8, "3 years")],
+)
+def test_a_dry_run_gives_its_time_in_a_unit_that_fits(seconds, text):
+    assert _duration(seconds) == text
 
 
 @pytest.mark.slow

@@ -76,6 +76,7 @@ def test_a_clear_lead_is_said_and_bold_in_each_format():
         ({"erm": ERM[:1], "sam": CLEAR[:1]}, "cannot be told with 1 seed in common"),
         ({"erm": ERM[:2], "sam": CLEAR}, "cannot be told with 2 seeds in common"),
         ({"erm": ERM, "sam": ERM}, "It ties with sam."),
+        ({"erm": ERM, "sam": ERM, "swad": ERM}, "It ties with sam, swad."),
         ({"erm": ERM}, "There is nothing to compare it with."),
         ({"sam": [0.5, 0.605, 0.545, 1, 1], "swad": ERM}, "it is behind swad beyond noise"),
     ],

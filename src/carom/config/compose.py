@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from yaml import YAMLError
 from carom.config.overrides import comma_hint, quoted
 from carom.config.unused_keys import hint_for
 from carom.config.whole_numbers import is_whole, whole
+from carom.data.names import spelling_key
 from carom.errors import InputError, os_message
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -77,7 +79,13 @@ def explain(error: Exception) -> str:
         first = message.splitlines()[0].rstrip(".")
         hint = hint_for(first.partition("'")[2].rstrip("'"))
         return f"{first}: no such key in the chosen groups.{hint} The command's --help lists them."
-    return re.sub(r"\n\tgiven_\w+", "", message)
+    message = re.sub(r"\n\tgiven_\w+", "", message)
+    if missing := re.search(r"Could not find '(.+)'\n\nAvailable options in '(.+)':", message):
+        typed, group = missing[1].removeprefix(f"{missing[2]}/"), missing[2]
+        options = {spelling_key(option): option for option in message[missing.end() :].split()}
+        if nearest := get_close_matches(spelling_key(typed), options, n=1, cutoff=0.8):
+            return f"{message}\n\nDid you mean {group}={options[nearest[0]]}?"
+    return message
 
 
 def register_resolvers() -> None:

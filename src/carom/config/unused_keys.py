@@ -55,7 +55,12 @@ def hint_for(key: str, keys: Sequence[str] = ()) -> str:
     usual = [*_COMMON.split(), *_RUN.split(), *(f"trainer.{field.name}" for field in fields(Hardware))]
     keys = [other for other in keys or usual if other != key and "*" not in other]
     by_spelling = {other.rpartition(".")[2]: other for other in keys} | {other: other for other in keys}
-    name = key.rpartition(".")[2]
+    section, dot, name = key.rpartition(".")
+    if dot:
+        # A shared section alone would make two keys seem alike.
+        for other in (other for other in keys if other.startswith(section + dot)):
+            if not difflib.get_close_matches(name, [other.removeprefix(section + dot)]):
+                by_spelling.pop(other, None)
     for spelling in (name,) if name in by_spelling else (key, name):
         if nearest := difflib.get_close_matches(spelling, by_spelling, n=1):
             return f" Did you mean {by_spelling[nearest[0]]}?"

@@ -59,13 +59,16 @@ def _noise(column: Column) -> Iterator[str]:
     if not column.leads:
         return
     (second, lead), leads = next(iter(column.leads.items())), column.leads
-    gap = column.accuracy[column.ranking[0]].mean - column.accuracy[second].mean
+    gaps = {other: column.accuracy[column.ranking[0]].mean - column.accuracy[other].mean for other in leads}
     shared = len(lead.estimate.by_seed)
     if lead.interval is None:
         why = f"with {counted(shared, 'seed')} in common: that takes {FEWEST_SEEDS}"
         if shared >= FEWEST_SEEDS:
             why = "since the seeds do not vary"
-        yield f"It is {100 * gap:.1f} points ahead of {second}." if gap > 1e-12 else f"It ties with {second}."
+        if tied := [other for other, gap in gaps.items() if gap <= 1e-12]:
+            yield f"It ties with {some(tied, _MOST_NAMES)}."
+        else:
+            yield f"It is {100 * gaps[second]:.1f} points ahead of {second}."
         yield f"Whether a lead is beyond noise cannot be told {why}."
         return
     if behind := [other for other, each in leads.items() if each.sign < 0]:
