@@ -41,7 +41,8 @@ METHODS = (
     *("swad", "boa", "carom", "sam", "gsam", "sagm", "disam", "randconv"),
 )
 OWN = {"randconv": ["views=null"]}
-SEARCHED, BUDGET = ("erm", "diwa"), 5
+# ERM and the three best of the table. DiWA averages the runs of ERM's search, so it trains nothing more.
+SEARCHED, BUDGET = ("erm", "diwa", "sam", "disam", "gsam"), 5
 
 
 def every_key() -> Iterator[Key]:
