@@ -93,6 +93,10 @@ def test_one_site_gives_an_in_domain_figure(model):
     assert [each.label for each in carom.predict(model, pixels(8, seed=1)[0])] == 2 * CLASSES
 
 
+def test_heads_that_agree_on_every_image_get_no_interval_of_zero_width(model):
+    assert "+0.0 points against a plain probe" in " ".join(str(model.report).split())
+
+
 def test_a_stopped_fit_goes_on_from_its_features(sites, fit, passes, monkeypatch):
     counting = Classifier.frozen
 
