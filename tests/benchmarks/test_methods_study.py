@@ -69,6 +69,8 @@ def test_a_search_is_chosen_from_by_the_sources_and_fit_is_scored(tmp_path, monk
     accuracies = [each["out_accuracy"] for result in results for each in result["candidates"]]
     assert len(results) == 3
     assert made["sources"] == pytest.approx(max(50 * (each["a"] + each["b"]) for each in accuracies))
+    averaged = plan.make(Key("search", "aerial5", "c", "0", "diwa"), tmp_path, TINY)
+    assert averaged["compute"] == made["compute"] > 0
     # 29 of 36 images are in the in split.
     fitted = plan.make(Key("table", "aerial5", "c", "0", "fit"), tmp_path, TINY)
     assert made["images"] == fitted["images"] == 29

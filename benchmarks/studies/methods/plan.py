@@ -69,7 +69,7 @@ def make(key: Key, folder: Path, overrides: Sequence[str]) -> Figures:
     if key.row == "fit":
         return _fit(given)
     if key.part == "search":
-        return _chosen(_search(key.row, given))
+        return _search(key.row, given)
     return _chosen([run(planned([*given, f"method={key.row}", *OWN.get(key.row, ())]), "")])
 
 
@@ -93,14 +93,15 @@ def _weight(method: str, given: Sequence[str]) -> Figures:
     return {"sources": found[-1], "value": weight, "at_published": found[0]}
 
 
-def _search(method: str, given: Sequence[str]) -> list[Result]:
-    """The method's runs in a random search. DiWA's one run averages those of ERM."""
+def _search(method: str, given: Sequence[str]) -> Figures:
+    """What a random search finds. DiWA's one run averages those of ERM, and so costs what they do."""
     keywords: dict[str, Any] = {}
     for name, _, text in (each.partition("=") for each in [*given, *OWN.get(method, ())]):
         keywords[name] = yaml.safe_load(text)
     methods = ["erm", method] if method == "diwa" else method
     results = carom.train(**keywords, method=methods, sweep={"name": "random", "settings": BUDGET})
-    return [result for result in results if result.method == method]
+    own = [result for result in results if result.method == method]
+    return {**_chosen(own), "compute": sum(map(compute, results))}
 
 
 def _chosen(results: Sequence[Result]) -> Figures:
